@@ -1,0 +1,4 @@
+pub mod files;
+pub mod model;
+pub mod paths;
+pub mod select;

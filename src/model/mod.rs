@@ -1,0 +1,37 @@
+//! What gputop knows about a machine, as plain data.
+//!
+//! Nothing here does I/O or reads a clock, and nothing here imports the rest of the crate.
+
+mod choice;
+mod event;
+mod gpu;
+mod identity;
+mod metric;
+mod opencl;
+mod process;
+mod readings;
+mod snapshot;
+mod status;
+mod text;
+mod topology;
+pub mod units;
+
+#[cfg(test)]
+pub mod fixtures;
+
+pub use choice::{Change, Choice, Entry, RocmLayer, Selection, Variable, Variables};
+pub use event::{Event, EventKind, describe_xid};
+pub use gpu::{
+    Claim, ComputeMode, Connector, Gpu, GpuState, MemoryKind, MigInstance, Runtime, Sample,
+    Samples, Standing, Throttle, Vendor,
+};
+pub use identity::{GpuId, PciAddress};
+pub use metric::{Metric, Pace};
+pub use opencl::{ClDevice, ClKind};
+pub use process::{Process, ProcessGap, ProcessKey, Role};
+pub use readings::{Missing, Reading, Readings};
+pub use snapshot::{Machine, SCHEMA, Snapshot, Source, SourceName, SourceState};
+pub use status::Status;
+pub use text::Text;
+pub use topology::{Group, GroupKind, Path, Route, Topology};
+pub use units::Unit;

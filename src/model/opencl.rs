@@ -1,0 +1,52 @@
+//! A device as one OpenCL platform describes it.
+
+use serde::{Deserialize, Serialize};
+
+use super::{GpuId, PciAddress, Text, Vendor};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClDevice {
+    /// The N of `cl:N`.
+    pub number: u32,
+    pub platform: Text,
+    /// The driver library.
+    pub icd: Text,
+    /// Position among that library's devices.
+    pub position: u32,
+    pub name: Text,
+    pub kind: ClKind,
+    pub vendor: Vendor,
+    pub uuid: Option<GpuId>,
+    pub pci: Option<PciAddress>,
+    /// Whether its buffers take the host's memory.
+    pub shares_host_memory: bool,
+    pub global_memory_bytes: Option<u64>,
+    pub max_allocation_bytes: Option<u64>,
+    pub constant_memory_bytes: Option<u64>,
+    pub local_memory_bytes: Option<u64>,
+    pub watchdog: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ClKind {
+    Gpu,
+    Cpu,
+    #[default]
+    #[serde(other)]
+    Other,
+}
+
+impl ClDevice {
+    /// What sets this platform's largest buffer, and whether the driver holds programs to it.
+    pub fn allocation_rule(&self) -> &'static str {
+        match self.platform.split_whitespace().next() {
+            Some("NVIDIA") => "a quarter of memory; not enforced, and no variable sets it",
+            Some("AMD") => "enforced; set by GPU_MAX_HEAP_SIZE and GPU_SINGLE_ALLOC_PERCENT",
+            Some("Intel(R)") => "enforced unless a buffer has CL_MEM_ALLOW_UNRESTRICTED_SIZE_INTEL",
+            Some("Portable") => "enforced; set by POCL_MEMORY_LIMIT",
+            _ => "`gputop test alloc` finds out whether it is enforced",
+        }
+    }
+}

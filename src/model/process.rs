@@ -1,0 +1,153 @@
+//! A process's use of one GPU.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Missing, Text};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub pid: u32,
+    pub role: Role,
+    pub memory_bytes: Option<u64>,
+    pub utilization_percent: Option<u8>,
+    pub user: Option<Text>,
+    pub command: Option<Text>,
+    /// The kernel's short name for it.
+    pub name: Option<Text>,
+    pub cpu_percent: Option<u32>,
+    pub host_memory_bytes: Option<u64>,
+    pub age_seconds: Option<u64>,
+    /// Start time in clock ticks since boot. Known only where `pid` is sure to name the process
+    /// that holds the GPU, so only then may it be signalled.
+    pub start_ticks: Option<u64>,
+    pub parent_pid: Option<u32>,
+    /// Its Slurm job, container or pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job: Option<Text>,
+    /// Host memory mapped by the GPU, which is apart from `memory_bytes`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gtt_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mig_index: Option<u32>,
+}
+
+const DISPLAY_SERVERS: &[&str] = &[
+    "X",
+    "Xorg",
+    "Xwayland",
+    "gnome-shell",
+    "mutter",
+    "kwin_wayland",
+    "kwin_x11",
+    "sway",
+    "Hyprland",
+    "weston",
+    "wayfire",
+    "labwc",
+    "niri",
+    "river",
+    "cosmic-comp",
+    "gamescope",
+];
+
+impl Process {
+    pub fn key(&self) -> ProcessKey {
+        ProcessKey { pid: self.pid, start_ticks: self.start_ticks }
+    }
+
+    pub fn is_display_server(&self) -> bool {
+        self.name.as_deref().is_some_and(|name| DISPLAY_SERVERS.contains(&name))
+    }
+
+    /// The command line, or why there is none.
+    pub fn command_line(&self) -> &str {
+        self.command.as_deref().unwrap_or("(not visible from here)")
+    }
+
+    /// Such as `python (ml, pid 870)`.
+    pub fn describe(&self) -> String {
+        match (&self.name, &self.user) {
+            (Some(name), Some(user)) => format!("{name} ({user}, pid {})", self.pid),
+            _ => format!("pid {}", self.pid),
+        }
+    }
+
+    /// Describes the first few, and counts the rest.
+    pub fn describe_some(processes: &[&Self]) -> String {
+        const NAMED: usize = 3;
+        let named: Vec<_> =
+            processes.iter().take(NAMED).map(|process| process.describe()).collect();
+        match processes.len().saturating_sub(NAMED) {
+            0 => named.join(", "),
+            rest => format!("{} and {rest} more", named.join(", ")),
+        }
+    }
+}
+
+/// Tells a process from a later one with the same pid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ProcessKey {
+    pub pid: u32,
+    pub start_ticks: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+pub enum Role {
+    #[default]
+    #[serde(rename = "C")]
+    #[strum(to_string = "C")]
+    Compute,
+    #[serde(rename = "G")]
+    #[strum(to_string = "G")]
+    Graphics,
+    #[serde(rename = "C+G")]
+    #[strum(to_string = "C+G")]
+    Both,
+    /// A client of NVIDIA's Multi-Process Service.
+    #[serde(rename = "M+C")]
+    #[strum(to_string = "M+C")]
+    Mps,
+}
+
+impl Role {
+    pub fn computes(self) -> bool {
+        self != Self::Graphics
+    }
+
+    pub fn draws(self) -> bool {
+        matches!(self, Self::Graphics | Self::Both)
+    }
+
+    /// The role of a process that was found in both.
+    pub fn with(self, other: Self) -> Self {
+        match (self, other) {
+            _ if self == other => self,
+            (Self::Mps, _) | (_, Self::Mps) => Self::Mps,
+            _ => Self::Both,
+        }
+    }
+}
+
+/// Why a GPU's process list is not complete.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ProcessGap {
+    Unavailable(Missing),
+    OtherUsers,
+    UnknownFormat,
+}
+
+impl fmt::Display for ProcessGap {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Unavailable(reason) => write!(f, "process list {reason}"),
+            Self::OtherUsers => f.write_str("partial list: some processes need root to inspect"),
+            Self::UnknownFormat => {
+                f.write_str("partial list: this kernel reports no known figures")
+            }
+        }
+    }
+}

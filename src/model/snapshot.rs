@@ -1,0 +1,131 @@
+//! One machine at one moment: the only thing that passes from collector to consumer.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Choice, ClDevice, Event, Gpu, Group, Text, Topology};
+
+/// Raised when a key changes its meaning or goes away; new keys do not raise it.
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub schema: u32,
+    pub host: Text,
+    pub time: Timestamp,
+    /// Graphs follow this, because the wall clock can jump.
+    #[serde(default)]
+    pub uptime_ms: Option<u64>,
+    #[serde(default)]
+    pub interval_ms: Option<u32>,
+    /// What happened since the previous snapshot.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub events: Vec<Event>,
+    #[serde(default)]
+    pub machine: Machine,
+    #[serde(default)]
+    pub sources: Vec<Source>,
+    pub gpus: Vec<Gpu>,
+    #[serde(default)]
+    pub groups: Vec<Group>,
+    #[serde(default, skip_serializing_if = "Topology::is_empty")]
+    pub topology: Topology,
+    /// OpenCL devices that are not GPUs.
+    #[serde(default)]
+    pub other_opencl: Vec<ClDevice>,
+    #[serde(default)]
+    pub choice: Choice,
+    /// Which GPUs a program started now would get, in words.
+    #[serde(default)]
+    pub programs_see: Text,
+}
+
+impl Snapshot {
+    pub fn gpu(&self, index: u32) -> Option<&Gpu> {
+        self.gpus.iter().find(|gpu| gpu.index == index)
+    }
+
+    pub fn source(&self, name: SourceName) -> Option<&Source> {
+        self.sources.iter().find(|source| source.name == name)
+    }
+
+    pub fn groups_of(&self, index: u32) -> impl Iterator<Item = &Group> {
+        self.groups.iter().filter(move |group| group.gpus.contains(&index))
+    }
+
+    /// This snapshot's place on a line of milliseconds that does not jump.
+    pub fn moment(&self) -> i64 {
+        self.uptime_ms.map_or(self.time.as_millisecond(), |ms| ms.min(1 << 53) as i64)
+    }
+
+    /// Every OpenCL device, with the GPU that it stands for if any.
+    pub fn opencl_devices(&self) -> impl Iterator<Item = (&ClDevice, Option<&Gpu>)> {
+        let joined =
+            self.gpus.iter().flat_map(|gpu| gpu.opencl.iter().map(move |cl| (cl, Some(gpu))));
+        joined.chain(self.other_opencl.iter().map(|cl| (cl, None)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    pub nvidia_driver: Option<Text>,
+    pub cuda_version: Option<Text>,
+    pub cpu_percent: Option<u8>,
+    pub memory_total_bytes: Option<u64>,
+    pub memory_available_bytes: Option<u64>,
+}
+
+/// Something that gputop asks about GPUs, and how that went.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    pub name: SourceName,
+    pub state: SourceState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<Text>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<Text>,
+}
+
+impl Source {
+    pub fn new(name: SourceName, state: SourceState) -> Self {
+        Self { name, state, detail: None, remedy: None }
+    }
+
+    pub fn because(self, detail: impl Into<Text>, remedy: &str) -> Self {
+        Self { detail: Some(detail.into()), remedy: Some(remedy.into()), ..self }
+    }
+
+    /// Such as `nvml: failed: the driver is not loaded`.
+    pub fn describe(&self) -> String {
+        match &self.detail {
+            Some(detail) => format!("{}: {}: {detail}", self.name, self.state),
+            None => format!("{}: {}", self.name, self.state),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum SourceName {
+    Nvml,
+    Drm,
+    Opencl,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum SourceState {
+    Ok,
+    Pending,
+    /// Not installed, or it has no GPU to report.
+    Absent,
+    /// Left alone so that a GPU can sleep.
+    Asleep,
+    #[serde(other)]
+    Failed,
+}

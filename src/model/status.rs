@@ -1,0 +1,34 @@
+//! A plain word for what a GPU is doing.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "lowercase")]
+pub enum Status {
+    Free,
+    /// Free for compute, but it drives a display.
+    Display,
+    Claimed,
+    Busy,
+    /// A job holds memory and does nothing.
+    #[strum(to_string = "idle, held")]
+    Holding,
+    /// Load keeps dropping out.
+    Starved,
+    #[strum(to_string = "memory full")]
+    MemoryFull,
+    #[strum(to_string = "power cap")]
+    PowerCap,
+    Thermal,
+    Slowdown,
+    #[strum(to_string = "mem errors")]
+    MemoryErrors,
+    Prohibited,
+    Asleep,
+    Stale,
+    Lost,
+    #[default]
+    #[serde(other)]
+    Unknown,
+}

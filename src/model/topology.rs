@@ -1,0 +1,122 @@
+//! How GPUs are tied to each other.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::Text;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Group {
+    pub kind: GroupKind,
+    pub gpus: Vec<u32>,
+    /// What showed that these GPUs belong together.
+    pub evidence: Text,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum GroupKind {
+    Nvlink,
+    Xgmi,
+    Board,
+    Sli,
+    Crossfire,
+    Hybrid,
+}
+
+impl GroupKind {
+    /// What the group means for a program.
+    pub fn meaning(self) -> &'static str {
+        match self {
+            Self::Nvlink | Self::Xgmi => {
+                "These GPUs copy to each other directly, faster than over PCIe. Memory stays separate."
+            }
+            Self::Board => "Two GPUs on one card. They share a slot; their memory is separate.",
+            Self::Sli => "SLI joins GPUs for drawing only. Compute programs see separate GPUs.",
+            Self::Crossfire => {
+                "CrossFire joins GPUs for drawing, and can hide all but one from OpenCL."
+            }
+            Self::Hybrid => {
+                "The integrated GPU draws the desktop and the other sleeps until a program asks for it."
+            }
+        }
+    }
+
+    pub fn tag(self) -> &'static str {
+        match self {
+            Self::Nvlink => "NV",
+            Self::Xgmi => "XGMI",
+            Self::Board => "board",
+            Self::Sli => "SLI",
+            Self::Crossfire => "CF",
+            Self::Hybrid => "hybr",
+        }
+    }
+}
+
+/// The way from one GPU to another, best first.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::EnumIter,
+)]
+#[serde(rename_all = "snake_case")]
+pub enum Path {
+    Nvlink,
+    Xgmi,
+    Board,
+    Switch,
+    Switches,
+    HostBridge,
+    Node,
+    System,
+    Pcie,
+}
+
+impl Path {
+    /// nvidia-smi's abbreviation where it has one, and the meaning.
+    pub fn legend(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Nvlink => ("NV", "NVLink"),
+            Self::Xgmi => ("XGMI", "AMD Infinity Fabric"),
+            Self::Board => ("BRD", "same board"),
+            Self::Switch => ("PIX", "one PCIe switch"),
+            Self::Switches => ("PXB", "several PCIe switches"),
+            Self::HostBridge => ("PHB", "a PCIe host bridge"),
+            Self::Node => ("NODE", "one NUMA node"),
+            Self::System => ("SYS", "between NUMA nodes"),
+            Self::Pcie => ("PCIE", "PCIe"),
+        }
+    }
+}
+
+/// The path to a peer, and whether the driver lets the two reach each other's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Route(pub Option<Path>, pub Option<bool>);
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let path = self.0.map_or("-", |path| path.legend().0);
+        write!(f, "{path}{}", if self.1 == Some(true) { "+" } else { "" })
+    }
+}
+
+/// Routes between GPUs, by index. Empty where they were not asked for.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Topology(Vec<Vec<Route>>);
+
+impl Topology {
+    pub fn from_fn(size: u32, mut route: impl FnMut(u32, u32) -> Route) -> Self {
+        Self((0..size).map(|from| (0..size).map(|to| route(from, to)).collect()).collect())
+    }
+
+    pub fn route(&self, from: u32, to: u32) -> Route {
+        let row = self.0.get(from as usize);
+        row.and_then(|row| row.get(to as usize)).copied().unwrap_or_default()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}

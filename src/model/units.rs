@@ -1,0 +1,139 @@
+//! Units of measure, and short spellings of quantities for people.
+
+use serde::{Deserialize, Serialize};
+
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Unit {
+    Percent,
+    Bytes,
+    BytesPerSecond,
+    Celsius,
+    Watts,
+    Megahertz,
+    Rpm,
+    Milliseconds,
+    Count,
+    /// 1 for yes and 0 for no.
+    Flag,
+}
+
+impl Unit {
+    /// Drivers report nonsense with a success code, so every value is checked against this.
+    pub fn is_possible(self, value: f64) -> bool {
+        let range = match self {
+            Self::Percent => 0.0..=100.0,
+            Self::Bytes | Self::BytesPerSecond => 0.0..=(1u64 << 50) as f64,
+            Self::Celsius => 1.0..=200.0,
+            Self::Watts => 0.0..=10_000.0,
+            Self::Megahertz | Self::Rpm => 0.0..=50_000.0,
+            Self::Milliseconds | Self::Count => 0.0..=f64::from(u32::MAX - 1),
+            Self::Flag => 0.0..=1.0,
+        };
+        range.contains(&value)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TemperatureUnit {
+    #[default]
+    Celsius,
+    Fahrenheit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MemoryUnit {
+    #[default]
+    Auto,
+    Mib,
+}
+
+/// The user's choice of units.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Units {
+    pub temperature: TemperatureUnit,
+    pub memory: MemoryUnit,
+}
+
+impl Units {
+    pub fn memory(self, bytes: u64) -> String {
+        match self.memory {
+            MemoryUnit::Auto => size(bytes),
+            MemoryUnit::Mib => format!("{}M", bytes / MIB),
+        }
+    }
+
+    pub fn show(self, unit: Unit, value: f64) -> String {
+        match unit {
+            Unit::Percent => format!("{value:.0}%"),
+            Unit::Bytes => self.memory(value as u64),
+            Unit::BytesPerSecond => format!("{}/s", size(value as u64)),
+            Unit::Celsius => match self.temperature {
+                TemperatureUnit::Celsius => format!("{value:.0}°C"),
+                TemperatureUnit::Fahrenheit => format!("{:.0}°F", value * 1.8 + 32.0),
+            },
+            Unit::Watts => format!("{value:.0}W"),
+            Unit::Megahertz => format!("{value:.0} MHz"),
+            Unit::Rpm => format!("{value:.0} rpm"),
+            Unit::Milliseconds => format!("{value:.0} ms"),
+            Unit::Count => format!("{value:.0}"),
+            Unit::Flag => if value == 0.0 { "no" } else { "yes" }.into(),
+        }
+    }
+}
+
+/// At most five characters for a byte count, in powers of 1024: `512M`, `19.8G`.
+pub fn size(bytes: u64) -> String {
+    let mut value = bytes as f64;
+    for suffix in ["B", "K", "M", "G"] {
+        if value < 999.5 {
+            let decimals = usize::from(suffix == "G" && value < 99.95);
+            return format!("{value:.decimals$}{suffix}");
+        }
+        value /= 1024.0;
+    }
+    format!("{value:.1}T")
+}
+
+/// A length of time in its two largest units at most: `45s`, `12m`, `2h14m`, `3d2h`.
+pub fn span(seconds: u64) -> String {
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    match (days, hours, minutes) {
+        (0, 0, 0) => format!("{seconds}s"),
+        (0, 0, _) => format!("{minutes}m"),
+        (0, _, _) => format!("{hours}h{:02}m", minutes % 60),
+        _ => format!("{days}d{}h", hours % 24),
+    }
+}
+
+/// Shows a value, or a dash for one that is not known.
+pub fn or_dash(value: Option<impl ToString>) -> String {
+    value.map_or_else(|| "-".into(), |value| value.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_stay_short() {
+        let shown = [0, 65_536, 1000 * MIB, 21_254_373_376, 141 * GIB, 2048 * GIB].map(size);
+        assert_eq!(shown, ["0B", "64K", "1.0G", "19.8G", "141G", "2.0T"]);
+    }
+
+    #[test]
+    fn spans_use_the_largest_units() {
+        assert_eq!([45, 720, 8040, 266_400].map(span), ["45s", "12m", "2h14m", "3d2h"]);
+    }
+
+    #[test]
+    fn markers_and_nan_are_impossible() {
+        assert!(!Unit::Bytes.is_possible(u64::MAX as f64));
+        assert!(!Unit::Count.is_possible(f64::from(u32::MAX)));
+        assert!(!Unit::Percent.is_possible(f64::NAN));
+    }
+}

@@ -1,0 +1,112 @@
+//! Claims on GPUs, shared between users with no daemon and no files.
+//!
+//! A claim is a POSIX lock on one byte of `/dev/full`, at an offset derived from the GPU's UUID.
+//! Every user can open that device and hardly any program does. Such a lock survives `exec`, is
+//! not passed to forked children, and ends with its process however that dies. The kernel also
+//! says which process holds it.
+#![allow(unsafe_code, reason = "no safe wrapper offers byte-range locks")]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, IntoRawFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::io::FdFlags;
+
+use crate::files;
+use crate::model::{Claim, Gpu, GpuId, Text};
+
+/// Names another existing file to lock, such as one that several containers share.
+pub const FILE_VARIABLE: &str = "GPUTOP_CLAIM_FILE";
+/// Shell scripts reuse low descriptors, and closing the descriptor would end the claim.
+const LOWEST_DESCRIPTOR: i32 = 100;
+/// The byte that is locked while a process looks at the claims and adds its own.
+const TURN: i64 = 0;
+const TURN_PATIENCE: Duration = Duration::from_secs(8);
+
+pub struct Claims(OwnedFd);
+
+impl Claims {
+    pub fn open() -> Result<Self> {
+        let path =
+            std::env::var_os(FILE_VARIABLE).map_or_else(|| "/dev/full".into(), PathBuf::from);
+        let opening = || format!("cannot open {} to claim GPUs", path.display());
+        let file = File::options().read(true).write(true).open(&path).with_context(opening)?;
+        Ok(Self(rustix::io::fcntl_dupfd_cloexec(file, LOWEST_DESCRIPTOR).with_context(opening)?))
+    }
+
+    /// Fills in the claims that other processes hold. `name_of` spells a user id.
+    pub fn mark(&self, gpus: &mut [Gpu], mut name_of: impl FnMut(u32) -> Text) {
+        let mut claim_on = |id: &GpuId| {
+            let lock = self.fcntl(libc::F_GETLK, libc::F_WRLCK, offset(id)).ok()?;
+            (i32::from(lock.l_type) != libc::F_UNLCK).then(|| {
+                let pid = u32::try_from(lock.l_pid).ok().filter(|&pid| pid > 0);
+                let owner = pid.and_then(|pid| std::fs::metadata(format!("/proc/{pid}")).ok());
+                Claim { pid, user: owner.map(|owner| name_of(owner.uid())) }
+            })
+        };
+        for gpu in gpus {
+            gpu.claim = claim_on(&gpu.id);
+            for instance in gpu.mig.iter_mut().flatten() {
+                instance.claim = claim_on(&instance.id);
+            }
+        }
+    }
+
+    /// Runs `choose` while no other gputop is choosing, so that two never pick the same GPU.
+    pub fn in_turn<T>(&self, choose: impl FnOnce() -> Result<T>) -> Result<T> {
+        files::retry_while_busy(TURN_PATIENCE, || self.fcntl(libc::F_SETLK, libc::F_WRLCK, TURN))
+            .context("another gputop has been choosing GPUs for too long")?;
+        let chosen = choose();
+        self.fcntl(libc::F_SETLK, libc::F_UNLCK, TURN)?;
+        chosen
+    }
+
+    /// Claims a GPU for this process. Several processes may share a claim.
+    pub fn take(&self, id: &GpuId) -> Result<()> {
+        self.fcntl(libc::F_SETLK, libc::F_RDLCK, offset(id))
+            .with_context(|| format!("cannot claim {id}"))?;
+        Ok(())
+    }
+
+    /// Keeps the claims for the program that this process is about to become.
+    pub fn keep_across_exec(self) -> Result<()> {
+        rustix::io::fcntl_setfd(&self.0, FdFlags::empty())?;
+        let _left_open = self.0.into_raw_fd();
+        Ok(())
+    }
+
+    fn fcntl(&self, command: i32, kind: i32, byte: i64) -> io::Result<libc::flock> {
+        let mut lock = libc::flock {
+            l_type: kind as i16,
+            l_whence: libc::SEEK_SET as i16,
+            l_start: byte,
+            l_len: 1,
+            l_pid: 0,
+        };
+        // SAFETY: the descriptor is open, and both lock commands take a pointer to a `flock`.
+        match unsafe { libc::fcntl(self.0.as_raw_fd(), command, &raw mut lock) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(lock),
+        }
+    }
+}
+
+/// FNV-1a, spelled out because every release must agree on it.
+fn offset(id: &GpuId) -> i64 {
+    let step = |hash: u64, byte: u8| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
+    (id.bytes().fold(0xcbf2_9ce4_8422_2325, step) >> 2) as i64 + 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn offsets_are_the_published_fnv_values() {
+        assert_eq!(offset(&GpuId::new("a")), (0xaf63_dc4c_8601_ec8c_u64 >> 2) as i64 + 1);
+    }
+}

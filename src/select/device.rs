@@ -1,0 +1,104 @@
+//! The things that a program can be given: whole GPUs and MIG instances.
+
+use std::fmt;
+
+use itertools::Itertools;
+
+use crate::model::{Claim, Entry, Gpu, GpuId, Metric, MigInstance, Runtime};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Device<'a> {
+    pub gpu: &'a Gpu,
+    pub mig: Option<&'a MigInstance>,
+}
+
+impl<'a> Device<'a> {
+    pub fn whole(gpu: &'a Gpu) -> Self {
+        Self { gpu, mig: None }
+    }
+
+    /// The GPU, then each of its MIG instances.
+    pub fn family(gpu: &'a Gpu) -> impl Iterator<Item = Self> {
+        let instances = gpu.mig_instances().iter().map(move |mig| Self { gpu, mig: Some(mig) });
+        std::iter::once(Self::whole(gpu)).chain(instances)
+    }
+
+    /// What programs can use of this: with MIG on, a GPU is reached only through its instances.
+    pub fn parts(self) -> impl Iterator<Item = Self> {
+        Self::family(self.gpu).filter(move |part| match self.mig {
+            Some(_) => *part == self,
+            None => part.mig.is_some() == self.gpu.mig.is_some(),
+        })
+    }
+
+    pub fn id(self) -> &'a GpuId {
+        self.mig.map_or(&self.gpu.id, |mig| &mig.id)
+    }
+
+    pub fn entry(self) -> Entry {
+        Entry { id: self.id().clone(), pci: self.gpu.pci.filter(|_| self.mig.is_none()) }
+    }
+
+    /// Whether a saved entry names this device or the GPU that it is part of.
+    pub fn is_named_by(self, entry: &Entry) -> bool {
+        entry.is(&self.entry()) || entry.is(&Self::whole(self.gpu).entry())
+    }
+
+    pub fn runs_on(self, runtime: Runtime) -> bool {
+        self.gpu.runtime() == Some(runtime)
+    }
+
+    pub fn claim(self) -> Option<&'a Claim> {
+        self.mig.map_or(&self.gpu.claim, |mig| &mig.claim).as_ref()
+    }
+
+    pub fn is_free(self) -> bool {
+        self.mig.map_or_else(|| self.gpu.is_free(), |mig| mig.is_free(self.gpu))
+    }
+
+    pub fn available_memory(self) -> Option<u64> {
+        match self.mig {
+            Some(mig) => mig.memory_total_bytes?.checked_sub(mig.memory_used_bytes?),
+            None => self.gpu.readings.whole(Metric::MemoryFree),
+        }
+    }
+}
+
+impl PartialEq for Device<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+/// `1` for a GPU, `1:0` for its first MIG instance.
+impl fmt::Display for Device<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.mig {
+            Some(mig) => write!(f, "{}:{}", self.gpu.index, mig.index),
+            None => write!(f, "{}", self.gpu.index),
+        }
+    }
+}
+
+/// Every device that a program could use, in index order.
+pub fn all(gpus: &[Gpu]) -> impl Iterator<Item = Device<'_>> {
+    gpus.iter().flat_map(|gpu| Device::whole(gpu).parts())
+}
+
+/// Lists devices as a user would type them: `0-3,6`.
+pub fn list(devices: &[Device<'_>]) -> String {
+    if devices.iter().any(|device| device.mig.is_some()) {
+        return devices.iter().join(",");
+    }
+    ranges(&devices.iter().map(|device| device.gpu.index).collect_vec())
+}
+
+/// Lists numbers in their order, with runs of three or more as ranges.
+pub fn ranges(numbers: &[u32]) -> String {
+    let runs = numbers.chunk_by(|a, b| a.checked_add(1) == Some(*b));
+    runs.map(|run| match run {
+        [first, _, .., last] => format!("{first}-{last}"),
+        short => short.iter().join(","),
+    })
+    .join(",")
+}

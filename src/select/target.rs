@@ -1,0 +1,81 @@
+//! GPU names as users type them.
+
+use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
+
+use super::device::{self, Device};
+use crate::model::{Gpu, PciAddress, Text};
+
+/// Splits arguments into names; commas and spaces both separate.
+pub fn names(arguments: &[String]) -> impl Iterator<Item = &str> {
+    let names = arguments.iter().flat_map(|argument| argument.split([',', ' ', '\t', '\n']));
+    names.filter(|name| !name.is_empty())
+}
+
+/// The devices that the arguments name, in order and without repeats.
+pub fn resolve<'a>(arguments: &[String], gpus: &'a [Gpu]) -> Result<Vec<Device<'a>>> {
+    ensure!(names(arguments).next().is_some(), "no GPU was named");
+    let found: Vec<_> = names(arguments).map(|name| find(name, gpus)).try_collect()?;
+    Ok(found.into_iter().flatten().unique_by(|device| device.id()).collect())
+}
+
+/// The devices that one name stands for. Only `display` may stand for none.
+pub fn find<'a>(name: &str, gpus: &'a [Gpu]) -> Result<Vec<Device<'a>>> {
+    let everything = || gpus.iter().flat_map(Device::family);
+    let by_index = |index: u32| {
+        let gpu = gpus.iter().find(|gpu| gpu.index == index);
+        gpu.map(Device::whole)
+            .with_context(|| format!("there is no GPU {index}; {}", inventory(gpus)))
+    };
+    let shown = Text::new(name);
+
+    if name == "display" {
+        return Ok(gpus.iter().filter(|gpu| gpu.drives_display()).map(Device::whole).collect());
+    }
+    if let Some((first, last)) = range(name) {
+        ensure!(first <= last, "the range {name} runs backwards; write {last}-{first}");
+        return (first..=last).map(by_index).collect();
+    }
+    if let Ok(address) = name.parse::<PciAddress>() {
+        let gpu = gpus.iter().find(|gpu| gpu.pci == Some(address));
+        return Ok(vec![Device::whole(
+            gpu.with_context(|| format!("there is no GPU at {address}"))?,
+        )]);
+    }
+    if name.starts_with("cuda:") {
+        bail!("{shown} depends on each program's mask; use the index that `gputop list` shows");
+    }
+    let named = |device: &Device<'_>| {
+        let id = device.id();
+        let begins =
+            |id: &str| id.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
+        device.to_string() == name
+            || **id == *name
+            || id.is_uuid() && (begins(id) || begins(&id[4..]))
+    };
+    match everything().filter(named).collect_vec() {
+        none if none.is_empty() => bail!(
+            "no GPU is called `{shown}`; use an index, a range, a UUID, a PCI address or `display` ({})",
+            inventory(gpus)
+        ),
+        one if one.len() == 1 => Ok(one),
+        several => bail!("`{shown}` fits GPUs {}; give more of the UUID", device::list(&several)),
+    }
+}
+
+/// Short numbers are indices; long ones, such as `12345678-1234`, begin a UUID.
+fn range(name: &str) -> Option<(u32, u32)> {
+    let index = |digits: &str| digits.parse().ok().filter(|_| digits.len() < 8);
+    let (first, last) = name.split_once('-').unwrap_or((name, name));
+    Some((index(first)?, index(last)?))
+}
+
+fn inventory(gpus: &[Gpu]) -> String {
+    match gpus {
+        [] => "none was found, and `gputop doctor` says why".into(),
+        _ => format!(
+            "this machine has {}",
+            device::ranges(&gpus.iter().map(|gpu| gpu.index).collect_vec())
+        ),
+    }
+}
