@@ -1,0 +1,121 @@
+//! Turns DRM clients and KFD's records into each GPU's process list.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use super::fdinfo::{self, Client};
+use super::{Descriptors, kfd};
+use crate::model::{PciAddress, Process, ProcessGap, Role};
+use crate::source::sysfs::Dir;
+
+/// Counters move in steps, so a shorter span would give noise.
+const SHORTEST_SPAN: Duration = Duration::from_millis(90);
+
+/// What to read.
+pub struct Watch {
+    pub descriptors: Descriptors,
+    /// Nodes whose statistics must not be read, because that would wake the GPU or is useless.
+    pub skipped_nodes: Vec<String>,
+    pub kfd_gpus: Vec<(u64, PciAddress)>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    pub processes: BTreeMap<(PciAddress, u32), Process>,
+    pub gap: Option<ProcessGap>,
+}
+
+/// Two GPUs may use the same client id.
+type ClientKey = (PciAddress, u64);
+
+pub struct Meter {
+    root: Dir,
+    previous: HashMap<ClientKey, (Instant, Client, Option<f64>)>,
+}
+
+impl Meter {
+    pub fn new(root: Dir) -> Self {
+        Self { root, previous: HashMap::new() }
+    }
+
+    pub fn read(&mut self, mut watch: Watch) -> Usage {
+        let mut usage = Usage {
+            gap: watch.descriptors.partial.then_some(ProcessGap::OtherUsers),
+            ..Usage::default()
+        };
+        let mut earlier = std::mem::take(&mut self.previous);
+        let mut roles = HashMap::new();
+        // Descriptors get duplicated and passed on. The newest holder counts, so that a display
+        // server is named and not the systemd that opened the device for it.
+        watch.descriptors.found.sort_unstable_by(|a, b| b.cmp(a));
+        for (pid, fd, _) in watch
+            .descriptors
+            .found
+            .iter()
+            .filter(|(_, _, node)| !watch.skipped_nodes.contains(node))
+        {
+            let Ok(text) = self.root.text(&format!("proc/{pid}/fdinfo/{fd}")) else { continue };
+            let mut client = fdinfo::parse(&text);
+            let Some(key) = client.pci.zip(client.id) else {
+                usage.gap = usage.gap.or(Some(ProcessGap::UnknownFormat));
+                continue;
+            };
+            if self.previous.contains_key(&key) || !client.has_figures() {
+                continue;
+            }
+            let sample = match earlier.remove(&key) {
+                Some(recent) if recent.0.elapsed() < SHORTEST_SPAN => recent,
+                other => {
+                    let load = other.and_then(|(then, before, _)| {
+                        client.load_since(&before, then.elapsed().as_nanos() as u64)
+                    });
+                    (Instant::now(), client.clone(), load)
+                }
+            };
+            let process = usage.entry(key.0, *pid);
+            add(&mut process.memory_bytes, client.vram);
+            add(&mut process.gtt_bytes, client.gtt);
+            if let Some(load) = sample.2 {
+                process.utilization_percent =
+                    Some((process.utilization_percent.unwrap_or(0) + load.round() as u8).min(100));
+            }
+            if let Some(role) = client.role() {
+                process.role = *roles
+                    .entry((key.0, *pid))
+                    .and_modify(|known: &mut Role| *known = known.with(role))
+                    .or_insert(role);
+            }
+            self.previous.insert(key, sample);
+        }
+
+        for (pid, pci, bytes) in kfd::processes(&self.root, &watch.kfd_gpus) {
+            let process = usage.entry(pci, pid);
+            // The same memory can show in both places, and ROCm's work shows in neither.
+            process.memory_bytes = process.memory_bytes.max(Some(bytes));
+            process.utilization_percent = None;
+            process.role =
+                roles.get(&(pci, pid)).map_or(Role::Compute, |role| role.with(Role::Compute));
+        }
+        usage
+    }
+}
+
+impl Usage {
+    fn entry(&mut self, pci: PciAddress, pid: u32) -> &mut Process {
+        self.processes.entry((pci, pid)).or_insert_with(|| Process {
+            pid,
+            role: Role::Graphics,
+            ..Process::default()
+        })
+    }
+
+    pub fn on(&self, pci: PciAddress) -> impl Iterator<Item = &Process> {
+        self.processes.range((pci, 0)..=(pci, u32::MAX)).map(|(_, process)| process)
+    }
+}
+
+fn add(total: &mut Option<u64>, bytes: Option<u64>) {
+    if let Some(bytes) = bytes {
+        *total = Some(total.unwrap_or(0).saturating_add(bytes));
+    }
+}

@@ -1,0 +1,63 @@
+//! Temperatures, power and fans, which every DRM driver reports in the same way.
+
+use crate::model::{Metric, Missing, Reading};
+use crate::source::schedule::Rate;
+use crate::source::sysfs::Dir;
+
+pub struct Hwmon {
+    pub dir: Dir,
+    chip_sensor: String,
+    memory_sensor: Option<String>,
+    energy: Rate,
+}
+
+impl Hwmon {
+    /// Labels are constants, so this wakes no GPU.
+    pub fn find(device: &Dir) -> Self {
+        let parent = device.join("hwmon");
+        let dir = parent.children("hwmon").into_iter().next().unwrap_or(parent);
+        let labelled = |labels: [&str; 2]| {
+            let number = (1..=3).find(|n| {
+                dir.text(&format!("temp{n}_label")).is_ok_and(|label| labels.contains(&&*label))
+            });
+            number.map(|n| format!("temp{n}_input"))
+        };
+        Self {
+            chip_sensor: labelled(["edge", "pkg"])
+                .or_else(|| labelled(["junction"; 2]))
+                .unwrap_or_else(|| "temp1_input".into()),
+            memory_sensor: labelled(["mem", "vram"]),
+            energy: Rate::default(),
+            dir,
+        }
+    }
+
+    pub fn read(&mut self, metric: Metric) -> Reading {
+        let dir = &self.dir;
+        let micro = |name| dir.number(name).map(|value| value / 1e6);
+        match metric {
+            Metric::Temperature => dir.number(&self.chip_sensor).map(|milli| milli / 1e3),
+            Metric::MemoryTemperature => dir
+                .number(self.memory_sensor.as_ref().ok_or(Missing::Unsupported)?)
+                .map(|milli| milli / 1e3),
+            Metric::Power => {
+                let direct = or_next(micro("power1_average"), || micro("power1_input"));
+                or_next(direct, || self.energy.update(micro("energy1_input")))
+            }
+            Metric::PowerLimit => nonzero(or_next(micro("power1_cap"), || micro("power1_max"))),
+            Metric::Fan => Ok(100.0 * dir.number("pwm1")? / dir.number("pwm1_max")?),
+            Metric::FanSpeed => dir.number("fan1_input"),
+            _ => Err(Missing::Unsupported),
+        }
+    }
+}
+
+/// Tries another file where the first does not exist.
+pub fn or_next(first: Reading, next: impl FnOnce() -> Reading) -> Reading {
+    if first == Err(Missing::Unsupported) { next() } else { first }
+}
+
+/// For files in which 0 means "none".
+pub fn nonzero(reading: Reading) -> Reading {
+    reading.and_then(|value| if value == 0.0 { Err(Missing::Unsupported) } else { Ok(value) })
+}

@@ -1,0 +1,88 @@
+//! The files of Intel's i915 and xe drivers.
+
+use super::hwmon::nonzero;
+use crate::model::{Metric, Missing, Reading, Throttle};
+use crate::source::schedule::Rate;
+use crate::source::sysfs::Dir;
+
+/// The two drivers offer the same facts under different names.
+pub struct Intel {
+    card: Dir,
+    names: &'static Names,
+    idle: Rate,
+}
+
+struct Names {
+    idle_ms: &'static str,
+    clock: &'static str,
+    clock_max: &'static str,
+    throttle_prefix: &'static str,
+    /// For the compute engine, then for the render engine.
+    timeouts: [&'static str; 2],
+}
+
+const I915: Names = Names {
+    idle_ms: "gt/gt0/rc6_residency_ms",
+    clock: "gt_act_freq_mhz",
+    clock_max: "gt_max_freq_mhz",
+    throttle_prefix: "gt/gt0/throttle_reason_",
+    timeouts: ["engine/ccs0/preempt_timeout_ms", "engine/rcs0/preempt_timeout_ms"],
+};
+
+const XE: Names = Names {
+    idle_ms: "device/tile0/gt0/gtidle/idle_residency_ms",
+    clock: "device/tile0/gt0/freq0/act_freq",
+    clock_max: "device/tile0/gt0/freq0/max_freq",
+    throttle_prefix: "device/tile0/gt0/freq0/throttle/reason_",
+    timeouts: [
+        "device/tile0/gt0/engines/ccs/job_timeout_ms",
+        "device/tile0/gt0/engines/rcs/job_timeout_ms",
+    ],
+};
+
+impl Intel {
+    pub fn new(card: &Dir, driver: &str) -> Option<Self> {
+        let names = match driver {
+            "i915" => &I915,
+            "xe" => &XE,
+            _ => return None,
+        };
+        Some(Self { card: card.clone(), names, idle: Rate::default() })
+    }
+
+    pub fn read(&mut self, metric: Metric) -> Option<Reading> {
+        let (card, names) = (&self.card, self.names);
+        let timeout = || card.number(names.timeouts[0]).or_else(|_| card.number(names.timeouts[1]));
+        // With no heartbeat, i915 never notices a hang.
+        let beats = || card.number("engine/rcs0/heartbeat_interval_ms") != Ok(0.0);
+        Some(match metric {
+            // Neither driver reports load, so it is the time not spent idle.
+            Metric::Utilization => {
+                self.idle.update(card.number(names.idle_ms)).map(|ms| (100.0 - ms / 10.0).max(0.0))
+            }
+            Metric::CoreClock => card.number(names.clock),
+            Metric::CoreClockMax => card.number(names.clock_max),
+            Metric::Watchdog => timeout().map(|ms| (ms > 0.0 && beats()).into()),
+            Metric::WatchdogTimeout if beats() => nonzero(timeout()),
+            Metric::WatchdogTimeout => Err(Missing::Unsupported),
+            _ => return None,
+        })
+    }
+
+    pub fn throttle(&self) -> Option<Vec<Throttle>> {
+        let flag = |reason| {
+            self.card
+                .number(&format!("{}{reason}", self.names.throttle_prefix))
+                .map(|flag| flag != 0.0)
+        };
+        let mut causes = Vec::new();
+        for (cause, reasons) in
+            [(Throttle::Thermal, ["thermal", "prochot"]), (Throttle::PowerCap, ["pl1", "pl2"])]
+        {
+            if flag(reasons[0]).ok()? || flag(reasons[1]) == Ok(true) {
+                causes.push(cause);
+            }
+        }
+        Some(causes)
+    }
+}

@@ -1,0 +1,155 @@
+//! NVLinks, shared boards and peer access between NVIDIA GPUs.
+
+use std::collections::{BTreeSet, HashMap};
+
+use itertools::Itertools;
+use nvml_wrapper::enum_wrappers::device::{P2pCapabilitiesIndex, P2pStatus, TopologyLevel};
+use nvml_wrapper::enum_wrappers::nv_link::Capability;
+use nvml_wrapper::error::NvmlError;
+use nvml_wrapper::{Device, Nvml};
+
+use super::raw;
+use crate::model::{Group, GroupKind, Path, PciAddress, Route};
+
+const MOST_LINKS: u32 = 36;
+
+#[derive(Clone, Debug, Default)]
+pub struct Links {
+    pub groups: Vec<Group>,
+    /// Keyed by the lower index, then the higher.
+    pub routes: HashMap<(u32, u32), Route>,
+}
+
+struct Node<'nvml> {
+    index: u32,
+    device: Device<'nvml>,
+    pci: Option<PciAddress>,
+    /// The far end of each active link that does not go to a switch.
+    peers: Vec<PciAddress>,
+    switch_links: usize,
+    sli_bridge: bool,
+    multi_gpu_board: bool,
+}
+
+/// Asks only about the GPUs given, since a call that names a hung GPU would hang too.
+pub fn links(nvml: &Nvml, indices: &[u32]) -> Links {
+    let nodes = indices
+        .iter()
+        .filter_map(|&index| Some(Node::read(index, nvml.device_by_index(index).ok()?)))
+        .collect_vec();
+    let mut routes = HashMap::new();
+    let (mut switched, mut direct, mut bridged, mut boards) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    for [a, b] in nodes.iter().array_combinations() {
+        let pair = (a.index, b.index);
+        let allows = |capability| {
+            a.device.p2p_status(&b.device, capability).ok().map(|status| status == P2pStatus::Ok)
+        };
+        let wired = b.pci.is_some_and(|address| a.peers.contains(&address));
+        let by_switch = a.switch_links.min(b.switch_links) > 0
+            && allows(P2pCapabilitiesIndex::NvLink) != Some(false);
+        let same_board =
+            a.multi_gpu_board && a.device.is_on_same_board_as(&b.device).unwrap_or(false);
+        switched.extend(by_switch.then_some(pair));
+        direct.extend(wired.then_some(pair));
+        bridged.extend((wired && a.sli_bridge).then_some(pair));
+        boards.extend(same_board.then_some(pair));
+        let path = if wired || by_switch { Some(Path::Nvlink) } else { pcie_path(nvml, a, b) };
+        routes.insert(pair, Route(path, allows(P2pCapabilitiesIndex::Read)));
+    }
+
+    let fewest = |gpus: &[u32], count: fn(&Node<'_>) -> usize| {
+        nodes.iter().filter(|node| gpus.contains(&node.index)).map(count).min().unwrap_or(0)
+    };
+    let mut groups = Vec::new();
+    let mut add = |kind, pairs: &[(u32, u32)], evidence: &dyn Fn(&[u32]) -> String| {
+        groups.extend(components(pairs).into_iter().map(|gpus| Group {
+            kind,
+            evidence: evidence(&gpus).into(),
+            gpus,
+        }));
+    };
+    add(GroupKind::Nvlink, &switched, &|gpus| {
+        format!(
+            "{} active NVLinks from each GPU to NVSwitch",
+            fewest(gpus, |node| node.switch_links)
+        )
+    });
+    add(GroupKind::Nvlink, &direct, &|gpus| {
+        format!(
+            "{} active NVLinks from each GPU end at the others",
+            fewest(gpus, |node| node.peers.len())
+        )
+    });
+    add(GroupKind::Board, &boards, &|_| "NVML says that they are on one multi-GPU board".into());
+    add(GroupKind::Sli, &bridged, &|_| {
+        "capable: their NVLink bridge supports SLI, which does not mean that it is on".into()
+    });
+    Links { groups, routes }
+}
+
+impl<'nvml> Node<'nvml> {
+    fn read(index: u32, device: Device<'nvml>) -> Self {
+        let (mut peers, mut switch_links, mut sli_bridge) = (Vec::new(), 0, false);
+        for number in 0..MOST_LINKS {
+            let link = device.link_wrapper_for(number);
+            match link.is_active() {
+                Ok(true) if raw::link_ends_at_switch(&device, number).unwrap_or(false) => {
+                    switch_links += 1
+                }
+                Ok(true) => {
+                    peers.extend(
+                        link.remote_pci_info()
+                            .ok()
+                            .and_then(|info| info.bus_id.parse::<PciAddress>().ok()),
+                    );
+                    sli_bridge |= link.has_capability(Capability::SliBridge).unwrap_or(false);
+                }
+                Ok(false) | Err(NvmlError::NotSupported) => {}
+                Err(_) => break,
+            }
+        }
+        let pci = device.pci_info().ok().and_then(|info| info.bus_id.parse().ok());
+        let multi_gpu_board = device.is_multi_gpu_board().unwrap_or(false);
+        Self { index, device, pci, peers, switch_links, sli_bridge, multi_gpu_board }
+    }
+}
+
+fn pcie_path(nvml: &Nvml, a: &Node<'_>, b: &Node<'_>) -> Option<Path> {
+    Some(match a.device.topology_common_ancestor(nvml.device_by_index(b.index).ok()?).ok()? {
+        TopologyLevel::Internal => Path::Board,
+        TopologyLevel::Single => Path::Switch,
+        TopologyLevel::Multiple => Path::Switches,
+        TopologyLevel::HostBridge => Path::HostBridge,
+        TopologyLevel::Node => Path::Node,
+        TopologyLevel::System => Path::System,
+    })
+}
+
+/// The sets of GPUs that the pairs connect, directly or not.
+fn components(pairs: &[(u32, u32)]) -> Vec<Vec<u32>> {
+    let mut sets: Vec<BTreeSet<u32>> = Vec::new();
+    for &(a, b) in pairs {
+        if sets.iter().any(|set| set.contains(&a) && set.contains(&b)) {
+            continue;
+        }
+        let joined = sets
+            .extract_if(.., |set| set.contains(&a) || set.contains(&b))
+            .flatten()
+            .chain([a, b])
+            .collect();
+        sets.push(joined);
+    }
+    sets.into_iter().sorted().map(Vec::from_iter).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn pairs_join_into_groups() {
+        assert_eq!(
+            super::components(&[(4, 5), (0, 1), (2, 3), (1, 2)]),
+            [vec![0, 1, 2, 3], vec![4, 5]]
+        );
+    }
+}

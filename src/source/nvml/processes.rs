@@ -1,0 +1,135 @@
+//! The processes on one NVIDIA GPU, with their roles, memory and load.
+
+use std::collections::{BTreeMap, HashMap};
+
+use itertools::Itertools;
+use nvml_wrapper::Device;
+
+use super::raw::Buffers;
+use super::reading;
+use crate::model::{Missing, Process, Reading, Role, Unit};
+use crate::source::schedule::{Depth, Every, Query};
+
+/// Linux hands out no higher pid.
+const PID_LIMIT: u32 = 1 << 22;
+
+#[derive(Default)]
+pub struct Processes {
+    every: Every,
+    newest_sample: u64,
+    loads: HashMap<u32, u8>,
+}
+
+impl Processes {
+    /// The GPU instance id of each record is left in `mig_index`, for the caller to translate.
+    pub fn list(device: &Device<'_>, buffers: &mut Buffers) -> Reading<Vec<Process>> {
+        let mut found = BTreeMap::<u32, Process>::new();
+        for role in [Role::Compute, Role::Graphics, Role::Mps] {
+            let records = match reading(buffers.processes(device, role)) {
+                Ok((words, count)) => decode(words, count, role).ok_or(Missing::Failed)?,
+                Err(reason) if role == Role::Compute => return Err(reason),
+                Err(_) => continue,
+            };
+            for process in records {
+                // Every list repeats the process's whole memory, so the figures are not added.
+                let merge = |known: &mut Process| {
+                    known.role = known.role.with(role);
+                    known.memory_bytes = known.memory_bytes.max(process.memory_bytes);
+                };
+                found.entry(process.pid).and_modify(merge).or_insert(process);
+            }
+        }
+        Ok(found.into_values().collect())
+    }
+
+    /// This call costs more than all the live readings together, so it is made every second
+    /// interval and never for an empty GPU.
+    pub fn add_loads(
+        &mut self,
+        processes: &mut [Process],
+        device: &Device<'_>,
+        buffers: &mut Buffers,
+        query: Query,
+    ) {
+        if processes.is_empty() || query.depth < Depth::Full {
+            self.loads.clear();
+            return;
+        }
+        if self.every.is_due(2 * query.interval) {
+            self.loads = self.fetch_loads(processes, device, buffers).unwrap_or_default();
+        }
+        for process in processes {
+            process.utilization_percent = self.loads.get(&process.pid).copied();
+        }
+    }
+
+    fn fetch_loads(
+        &mut self,
+        processes: &[Process],
+        device: &Device<'_>,
+        buffers: &mut Buffers,
+    ) -> Option<HashMap<u32, u8>> {
+        // After the wall clock is set back, a cursor in its future would hide every sample.
+        let since = self.newest_sample.min(super::activity::now_us());
+        let samples = buffers.process_loads(device, since).ok()?;
+        self.newest_sample = samples.iter().map(|sample| sample.timeStamp).max().unwrap_or(since);
+        let sane = samples.iter().filter(|sample| sample.pid != 0 && sample.smUtil <= 100);
+        let mut by_pid = sane.map(|sample| (sample.pid, sample.smUtil)).into_group_map();
+        let mut loads: HashMap<u32, Option<u8>> = HashMap::new();
+        for process in processes {
+            let mean = |values: Vec<u32>| (values.iter().sum::<u32>() / values.len() as u32) as u8;
+            loads.insert(process.pid, by_pid.remove(&process.pid).map(mean));
+        }
+        // The driver lists only busy processes. But some drivers use another namespace's pids
+        // here: when nothing matches, any listed process could be the busy one.
+        let unmatched =
+            by_pid.values().flatten().any(|&load| load > 0) && loads.values().all(Option::is_none);
+        let known =
+            |(pid, load): (u32, Option<u8>)| Some((pid, load.or((!unmatched).then_some(0))?));
+        Some(loads.into_iter().filter_map(known).collect())
+    }
+}
+
+/// Records are three words long, but four from early R535 drivers; take the reading in which
+/// every record makes sense.
+fn decode(words: &[u64], count: usize, role: Role) -> Option<Vec<Process>> {
+    let first_half = |word: u64| bytemuck::cast::<u64, [u32; 2]>(word)[0];
+    let record = |record: &[u64]| {
+        let (pid, memory, instance) = (first_half(record[0]), record[1], first_half(record[2]));
+        let memory_bytes = Some(memory).filter(|&bytes| Unit::Bytes.is_possible(bytes as f64));
+        ((1..=PID_LIMIT).contains(&pid) && (memory_bytes.is_some() || memory == u64::MAX)).then(
+            || Process {
+                pid,
+                role,
+                memory_bytes,
+                mig_index: (instance != u32::MAX).then_some(instance),
+                ..Process::default()
+            },
+        )
+    };
+    [3, 4]
+        .into_iter()
+        .find_map(|stride| words.chunks_exact(stride).take(count).map(record).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pids_and_memory(words: &[u64]) -> Option<Vec<(u32, Option<u64>)>> {
+        let processes = decode(words, 2, Role::Compute)?;
+        Some(processes.iter().map(|process| (process.pid, process.memory_bytes)).collect())
+    }
+
+    #[test]
+    fn both_record_sizes_are_read_and_the_marker_is_no_number() {
+        let (none, expected) = (u64::MAX, Some(vec![(7, Some(1 << 30)), (8, None)]));
+        assert_eq!(pids_and_memory(&[7, 1 << 30, none, 8, none, none, 0, 0]), expected);
+        assert_eq!(pids_and_memory(&[7, 1 << 30, none, 0, 8, none, none, 0]), expected);
+    }
+
+    #[test]
+    fn rubbish_is_no_list() {
+        assert_eq!(pids_and_memory(&[0; 8]), None);
+    }
+}

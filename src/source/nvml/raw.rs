@@ -1,0 +1,183 @@
+//! NVML calls that the wrapper lacks, makes twice, or makes with too tight a buffer.
+#![allow(unsafe_code, reason = "this is the edge to NVML")]
+
+use std::mem;
+
+use nvml_wrapper::Device;
+use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
+use nvml_wrapper_sys::bindings as sys;
+
+use crate::model::Role;
+
+/// Room for records of any size that a driver has been seen to write.
+const WORDS_PER_PROCESS: usize = 8;
+const FIRST_CAPACITY: usize = 128;
+const MOST_RECORDS: usize = 1 << 20;
+
+/// Calls `fetch` with room for `capacity` records, growing it until the list fits: a list can
+/// lengthen between the call that counts it and the call that fetches it.
+fn fetch_list(
+    capacity: &mut usize,
+    mut fetch: impl FnMut(usize, &mut u32) -> sys::nvmlReturn_t,
+) -> Result<usize, NvmlError> {
+    *capacity = (*capacity).max(FIRST_CAPACITY);
+    loop {
+        let mut count = *capacity as u32;
+        match nvml_try(fetch(*capacity, &mut count)) {
+            Ok(()) => return Ok((count as usize).min(*capacity)),
+            // NVML's way of saying that there are no new samples.
+            Err(NvmlError::NotFound) => return Ok(0),
+            Err(NvmlError::InsufficientSize(_)) if *capacity < MOST_RECORDS => {
+                *capacity = (2 * (*capacity).max(count as usize)).min(MOST_RECORDS);
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Buffers that are kept between polls.
+#[derive(Default)]
+pub struct Buffers {
+    words: Vec<u64>,
+    loads: Vec<sys::nvmlProcessUtilizationSample_t>,
+    samples: Vec<sys::nvmlSample_t>,
+}
+
+impl Buffers {
+    /// The raw records of one process list, and how many there are.
+    pub fn processes(
+        &mut self,
+        device: &Device<'_>,
+        role: Role,
+    ) -> Result<(&[u64], usize), NvmlError> {
+        let lib = device.nvml().lib();
+        let versions = match role {
+            Role::Graphics => [
+                &lib.nvmlDeviceGetGraphicsRunningProcesses_v3,
+                &lib.nvmlDeviceGetGraphicsRunningProcesses_v2,
+            ],
+            Role::Mps => [
+                &lib.nvmlDeviceGetMPSComputeRunningProcesses_v3,
+                &lib.nvmlDeviceGetMPSComputeRunningProcesses_v2,
+            ],
+            _ => [
+                &lib.nvmlDeviceGetComputeRunningProcesses_v3,
+                &lib.nvmlDeviceGetComputeRunningProcesses_v2,
+            ],
+        };
+        let mut outcome = Err(NvmlError::FunctionNotFound);
+        for call in versions.into_iter().flatten() {
+            outcome = fetch_list(&mut (self.words.len() / WORDS_PER_PROCESS), |capacity, count| {
+                self.words.resize(capacity * WORDS_PER_PROCESS, 0);
+                // SAFETY: the handle is live, and the buffer is aligned and holds over twice the
+                // bytes of `count` records.
+                unsafe { call(device.handle(), count, self.words.as_mut_ptr().cast()) }
+            });
+            if !matches!(outcome, Err(NvmlError::FunctionNotFound)) {
+                break;
+            }
+        }
+        outcome.map(|count| (&self.words[..], count))
+    }
+
+    /// Per-process load samples newer than `since`, in microseconds of the wall clock.
+    pub fn process_loads(
+        &mut self,
+        device: &Device<'_>,
+        since: u64,
+    ) -> Result<&[sys::nvmlProcessUtilizationSample_t], NvmlError> {
+        let call = nvml_sym(device.nvml().lib().nvmlDeviceGetProcessUtilization.as_ref())?;
+        let count = fetch_list(&mut self.loads.len(), |capacity, count| {
+            // SAFETY: the record is plain integers, the handle is live, and the buffer holds
+            // `count` records.
+            unsafe {
+                self.loads.resize(capacity, mem::zeroed());
+                call(device.handle(), self.loads.as_mut_ptr(), count, since)
+            }
+        })?;
+        Ok(&self.loads[..count])
+    }
+
+    /// The driver's backlog newer than `since`, as times in microseconds and values.
+    pub fn samples(
+        &mut self,
+        device: &Device<'_>,
+        kind: sys::nvmlSamplingType_t,
+        since: u64,
+    ) -> Result<Vec<(u64, u32)>, NvmlError> {
+        let call = nvml_sym(device.nvml().lib().nvmlDeviceGetSamples.as_ref())?;
+        let mut value_type = sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT;
+        let count = fetch_list(&mut self.samples.len(), |capacity, count| {
+            // SAFETY: the record is plain numbers, the handle is live, and the buffer holds
+            // `count` records.
+            unsafe {
+                self.samples.resize(capacity, mem::zeroed());
+                call(
+                    device.handle(),
+                    kind,
+                    since,
+                    &mut value_type,
+                    count,
+                    self.samples.as_mut_ptr(),
+                )
+            }
+        })?;
+        if value_type != sys::nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_INT {
+            return Err(NvmlError::NotSupported);
+        }
+        // SAFETY: the driver has just said that this is the member in use.
+        let value = |sample: &sys::nvmlSample_t| unsafe { sample.sampleValue.uiVal };
+        Ok(self.samples[..count].iter().map(|sample| (sample.timeStamp, value(sample))).collect())
+    }
+}
+
+/// The first memory call, whose `used` includes the driver's reservation.
+pub fn memory_v1(device: &Device<'_>) -> Result<sys::nvmlMemory_t, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetMemoryInfo.as_ref())?;
+    let mut memory = sys::nvmlMemory_t { total: 0, free: 0, used: 0 };
+    // SAFETY: the handle is live and the pointer is to the struct that the call fills.
+    nvml_try(unsafe { call(device.handle(), &mut memory) })?;
+    Ok(memory)
+}
+
+/// Rows remapped for correctable and uncorrectable errors, then the pending and failure flags.
+pub fn remapped_rows(device: &Device<'_>) -> Result<[u32; 4], NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetRemappedRows.as_ref())?;
+    let mut rows = [0; 4];
+    let [correctable, uncorrectable, pending, failed] = &mut rows;
+    // SAFETY: the handle is live and each pointer is to its own integer.
+    nvml_try(unsafe { call(device.handle(), correctable, uncorrectable, pending, failed) })?;
+    Ok(rows)
+}
+
+/// The id by which process records name a MIG instance.
+pub fn gpu_instance_id(instance: &Device<'_>) -> Result<u32, NvmlError> {
+    let call = nvml_sym(instance.nvml().lib().nvmlDeviceGetGpuInstanceId.as_ref())?;
+    let mut id = 0;
+    // SAFETY: the handle is live and the pointer is to an integer.
+    nvml_try(unsafe { call(instance.handle(), &mut id) })?;
+    Ok(id)
+}
+
+/// The wrapper's own call discards the driver's answer.
+pub fn link_ends_at_switch(device: &Device<'_>, link: u32) -> Result<bool, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetNvLinkRemoteDeviceType.as_ref())?;
+    let mut kind = 0;
+    // SAFETY: the handle is live and the pointer is to an integer.
+    nvml_try(unsafe { call(device.handle(), link, &mut kind) })?;
+    Ok(kind == sys::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH)
+}
+
+/// KiB moved over all NVLinks. The wrapper can only ask about link 0.
+pub fn nvlink_counter(device: &Device<'_>, field: u32) -> Result<u64, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetFieldValues.as_ref())?;
+    // SAFETY: the record is plain numbers, the handle is live, one record is announced and
+    // given, and these fields are documented as 64-bit counters.
+    unsafe {
+        let mut value =
+            sys::nvmlFieldValue_t { fieldId: field, scopeId: u32::MAX, ..mem::zeroed() };
+        nvml_try(call(device.handle(), 1, &mut value))?;
+        nvml_try(value.nvmlReturn)?;
+        Ok(value.value.ullVal)
+    }
+}
