@@ -1,5 +1,11 @@
+pub mod backoff;
+pub mod collector;
+pub mod feed;
 pub mod files;
+pub mod helper;
 pub mod model;
 pub mod paths;
+pub mod protocol;
 pub mod select;
+pub mod settings;
 pub mod source;

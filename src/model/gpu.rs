@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::units::MIB;
+use super::units::{GIB, MIB};
 use super::{
     ClDevice, GpuId, Metric, Missing, Pace, PciAddress, Process, ProcessGap, Readings, Status, Text,
 };
@@ -88,9 +88,13 @@ impl Gpu {
     /// Memory held by jobs that cannot be seen from here, if there is enough to matter.
     pub fn hidden_memory(&self) -> Option<u64> {
         let unattributed = self.readings.whole(Metric::MemoryUnattributed)?;
-        // A desktop's buffers belong to a display server that other users cannot inspect.
-        let desktop = if self.drives_display() { 4 * SUBSTANTIAL_MEMORY } else { 0 };
-        (unattributed >= SUBSTANTIAL_MEMORY + desktop).then_some(unattributed)
+        // None of these is a job: a desktop that other users cannot inspect, an old driver's
+        // reservation, and the firmware's share of a large AMD card.
+        let has_overhead = self.drives_display()
+            || self.memory_kind == MemoryKind::IncludesReserved
+            || self.vendor == Vendor::Amd;
+        let overhead = if has_overhead { GIB } else { 0 };
+        (unattributed >= SUBSTANTIAL_MEMORY + overhead).then_some(unattributed)
     }
 
     /// Unclaimed, with no compute process and no substantial unattributed memory.

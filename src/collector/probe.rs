@@ -1,0 +1,287 @@
+//! Asks OpenCL and CUDA about their devices, in short-lived children, and caches the answers.
+//!
+//! Each OpenCL driver gets a child of its own, so one that crashes or hangs is named and costs
+//! no other.
+
+use std::cmp::Reverse;
+use std::fmt::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use itertools::Itertools;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tokio::process::Command;
+
+use super::worker::{Bell, Job};
+use super::{Round, slot};
+use crate::backoff::Backoff;
+use crate::model::{
+    ClDevice, ClKind, Gpu, GpuState, Metric, Runtime, Source, SourceName, SourceState, Text,
+};
+use crate::protocol::Purpose;
+use crate::source::cuda::CudaDevice;
+use crate::source::opencl::Failure;
+use crate::source::schedule::Depth;
+use crate::source::{icd, power};
+use crate::{files, helper, paths};
+
+const DEADLINE: Duration = Duration::from_secs(5);
+/// Variables that change which drivers load or what they report.
+const RELEVANT_VARIABLES: &[&str] = &[
+    "LD_LIBRARY_PATH",
+    "OCL_",
+    "OPENCL_",
+    "POCL_",
+    "RUSTICL_",
+    "GPU_MAX_",
+    "GPU_SINGLE_",
+    "HSA_",
+    "NEO",
+    "ZE_FLAT",
+];
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Probe {
+    pub devices: Vec<ClDevice>,
+    pub drivers: Vec<DriverReport>,
+    pub cuda: Vec<CudaDevice>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DriverReport {
+    pub library: Text,
+    /// False where gputop found NVIDIA's library with no ICD file.
+    pub registered: bool,
+    pub failure: Option<Failure>,
+}
+
+impl Probe {
+    fn broken(&self) -> impl Iterator<Item = String> {
+        self.drivers.iter().filter_map(|driver| match &driver.failure {
+            Some(Failure::Broken(how)) => Some(format!("{} {how}", driver.library)),
+            _ => None,
+        })
+    }
+
+    fn source(&self) -> Source {
+        let source = |state| Source::new(SourceName::Opencl, state);
+        let no_loader = self.drivers.iter().any(|driver| driver.failure == Some(Failure::NoLoader));
+        match self.broken().join("; ") {
+            broken if !broken.is_empty() => source(SourceState::Failed).because(
+                broken,
+                "reinstall that driver, or remove its file from /etc/OpenCL/vendors",
+            ),
+            _ if no_loader => source(SourceState::Absent).because(
+                Failure::NoLoader.to_string(),
+                "install a loader: `sudo apt install ocl-icd-libopencl1`",
+            ),
+            _ if self.devices.is_empty() => source(SourceState::Absent).because(
+                "no OpenCL driver offers a device",
+                "install the GPU vendor's OpenCL driver",
+            ),
+            _ => source(SourceState::Ok),
+        }
+    }
+}
+
+pub struct Prober {
+    job: Job<Probe>,
+    result: Option<Probe>,
+    /// The GPUs' part of the cache key for the latest probe.
+    probed: Option<String>,
+    backoff: Backoff,
+    retry_at: Option<Instant>,
+    held_back: bool,
+}
+
+impl Prober {
+    pub fn new(bell: &Bell) -> Self {
+        Self {
+            job: Job::new(bell),
+            result: None,
+            probed: None,
+            backoff: Backoff::default(),
+            retry_at: None,
+            held_back: false,
+        }
+    }
+
+    /// Probes again when the GPUs or their display state have changed, or a retry is due.
+    pub(super) fn start(&mut self, round: &Round, gpus: &[Gpu], driver: Option<&Text>) {
+        // Listing OpenCL's devices wakes every GPU.
+        self.held_back = gpus.iter().any(power::is_left_alone);
+        let unsettled = round.complete_by.is_none() && !gpus.iter().all(slot::is_settled);
+        let unwell = self.probed.is_some() && gpus.iter().any(|gpu| gpu.state != GpuState::Ok);
+        if self.held_back || unsettled || unwell || self.job.waited().is_some() {
+            return;
+        }
+        let facts = |gpu: &Gpu| {
+            format!(
+                "{} {:?} {:?}",
+                gpu.id,
+                gpu.readings.flag(Metric::DisplayActive),
+                gpu.rocm_ordinals
+            )
+        };
+        let state = format!("{driver:?} {}", gpus.iter().map(facts).join(" "));
+        if self.probed.as_ref() != Some(&state)
+            || self.retry_at.take_if(|at| Instant::now() >= *at).is_some()
+        {
+            self.probed = Some(state.clone());
+            let has_nvidia = gpus.iter().any(|gpu| gpu.runtime() == Some(Runtime::Cuda));
+            let only_order = round.depth() < Depth::Full;
+            self.job.spawn(cached(
+                state,
+                Scope { has_nvidia, only_order },
+                round.demand.purpose == Purpose::Doctor,
+            ));
+        }
+    }
+
+    pub async fn finish(&mut self, round: &Round) {
+        if let Some(probe) = self.job.answer(round.background_due()).await {
+            // A broken driver is costly to try, so the waits are ten times the usual.
+            self.retry_at =
+                probe.broken().next().map(|_| Instant::now() + 10 * self.backoff.next_wait());
+            self.result = Some(probe);
+        }
+    }
+
+    pub fn result(&self) -> Option<&Probe> {
+        self.result.as_ref()
+    }
+
+    pub fn source(&self) -> Source {
+        let state = if self.held_back { SourceState::Asleep } else { SourceState::Pending };
+        self.result.as_ref().map_or(Source::new(SourceName::Opencl, state), Probe::source)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Scope {
+    pub has_nvidia: bool,
+    /// Only CUDA's device order is wanted, so other vendors' drivers stay unloaded.
+    pub only_order: bool,
+}
+
+async fn cached(state: String, scope: Scope, fresh: bool) -> Probe {
+    let key = cache_key(state);
+    let name = format!(
+        "{}-{}.json",
+        if scope.only_order { "order" } else { "probe" },
+        paths::component(&paths::host_name())
+    );
+    let path: Option<PathBuf> = paths::cache().ok().map(|folder| folder.join(name));
+    let stored = path
+        .as_ref()
+        .filter(|_| !fresh)
+        .and_then(|path| serde_json::from_slice::<(String, Probe)>(&fs::read(path).ok()?).ok());
+    if let Some((_, probe)) = stored.filter(|(stored_key, _)| *stored_key == key) {
+        return probe;
+    }
+    let probe = run(scope).await;
+    // A probe that missed the GPUs may have met a passing fault, or a loader not yet installed.
+    let complete = probe.broken().next().is_none()
+        && !(scope.has_nvidia && probe.cuda.is_empty() && probe.devices.is_empty());
+    if let (true, Some(path), Ok(json)) = (complete, path, serde_json::to_vec(&(&key, &probe))) {
+        // Without a cache the next start is slower, and that is all.
+        let _ = files::replace(&path, &json);
+    }
+    probe
+}
+
+/// Everything that can change a probe's answers.
+fn cache_key(mut key: String) -> String {
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let _ = write!(
+        key,
+        " {} {} {:?}",
+        env!("CARGO_PKG_VERSION"),
+        boot.trim(),
+        rustix::process::getgroups()
+    );
+    // Installing any library rewrites the linker's cache.
+    for file in icd::registered().into_iter().chain(["/etc/ld.so.cache".into()]) {
+        let _ =
+            write!(key, " {file} {:?}", fs::metadata(&*file).and_then(|file| file.modified()).ok());
+    }
+    let is_relevant = |name: &str| RELEVANT_VARIABLES.iter().any(|prefix| name.starts_with(prefix));
+    for (name, value) in
+        env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_relevant)).sorted()
+    {
+        let _ = write!(key, " {}={}", name.display(), value.display());
+    }
+    key
+}
+
+pub async fn run(scope: Scope) -> Probe {
+    let registered = icd::registered();
+    let mut libraries = registered
+        .iter()
+        .filter(|library| !scope.only_order || icd::is_nvidia(library))
+        .cloned()
+        .collect_vec();
+    // Containers often have NVIDIA's library but no ICD file. With no ICD at all, this child
+    // also tells whether there is a loader.
+    if (scope.has_nvidia || libraries.is_empty())
+        && !libraries.iter().any(|library| icd::is_nvidia(library))
+    {
+        libraries.insert(0, icd::NVIDIA.into());
+    }
+    let ask_driver = |library: &Text| {
+        let mut command = helper::command(&["probe", "opencl"]);
+        icd::isolate(&mut command, library);
+        tokio::spawn(ask::<Result<Vec<ClDevice>, Failure>>(command))
+    };
+    let children = libraries.iter().map(ask_driver).collect_vec();
+    let mut probe = Probe::default();
+    if scope.has_nvidia {
+        probe.cuda = ask(helper::command(&["probe", "cuda"])).await.unwrap_or_default();
+    }
+
+    let mut platforms = Vec::new();
+    for (library, child) in libraries.into_iter().zip(children) {
+        let answer = child.await.unwrap_or(Err(Failure::NoPlatform)).flatten();
+        probe.drivers.push(DriverReport {
+            registered: registered.contains(&library),
+            failure: answer.as_ref().err().cloned(),
+            library: library.clone(),
+        });
+        platforms.extend(answer.map(|devices| {
+            devices
+                .into_iter()
+                .map(|device| ClDevice { icd: library.clone(), ..device })
+                .collect_vec()
+        }));
+    }
+    // The order in which Debian's loader, and so clinfo, lists platforms.
+    let count =
+        |devices: &[ClDevice], kind| devices.iter().filter(|device| device.kind == kind).count();
+    platforms
+        .sort_by_key(|devices| Reverse((count(devices, ClKind::Gpu), count(devices, ClKind::Cpu))));
+    probe.devices = (0..)
+        .zip(platforms.into_iter().flatten())
+        .map(|(number, device)| ClDevice { number, ..device })
+        .collect();
+    probe
+}
+
+async fn ask<T: DeserializeOwned>(mut command: Command) -> Result<T, Failure> {
+    let broken = |how: String| Failure::Broken(how.into());
+    icd::unmask(&mut command);
+    let mut child =
+        command.spawn().map_err(|error| broken(format!("could not be probed: {error}")))?;
+    let _keeps_it_alive = child.stdin.take();
+    let output = tokio::time::timeout(DEADLINE, child.wait_with_output()).await;
+    let output = output
+        .ok()
+        .and_then(Result::ok)
+        .ok_or_else(|| broken(format!("hung for {} s", DEADLINE.as_secs())))?;
+    // Drivers print things of their own.
+    let mut lines = output.stdout.rsplit(|&byte| byte == b'\n');
+    lines
+        .find_map(|line| serde_json::from_slice(line).ok())
+        .ok_or_else(|| broken(helper::describe_end(output.status)))
+}

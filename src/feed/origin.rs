@@ -1,0 +1,83 @@
+//! The machine that a gputop command runs on.
+
+use std::path::PathBuf;
+use std::process::ExitStatus;
+
+use itertools::Itertools;
+use tokio::process::Command;
+
+use super::hosts::HostName;
+use crate::helper;
+use crate::model::Text;
+use crate::select::shell::Shell;
+
+const NOT_INSTALLED: i32 = 127;
+const BAD_USAGE: i32 = 2;
+
+#[derive(Clone, Debug)]
+pub enum Origin {
+    Local { sysroot: Option<PathBuf> },
+    Ssh(HostName),
+}
+
+impl Origin {
+    /// Runs `gputop ARGUMENTS` there, with its three streams piped.
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        match self {
+            Self::Local { sysroot } => {
+                let mut command = helper::command(arguments);
+                command.envs(sysroot.iter().map(|root| ("GPUTOP_SYSROOT", root)));
+                command
+            }
+            Self::Ssh(host) => ssh(host, arguments),
+        }
+    }
+
+    /// Why a command ended, from its status and the last thing that it printed.
+    pub fn explain(&self, status: ExitStatus, last_words: Option<Text>) -> String {
+        match (self, status.code(), last_words) {
+            (Self::Ssh(_), Some(NOT_INSTALLED), _) => {
+                "gputop is not installed there; put it on PATH, in ~/.cargo/bin or in ~/.local/bin"
+                    .into()
+            }
+            (Self::Ssh(_), Some(BAD_USAGE), Some(words)) if words.starts_with("error:") => {
+                format!("the gputop there is incompatible; install this version on it ({words})")
+            }
+            (_, Some(_), Some(words)) => words.trim_start_matches("gputop: ").into(),
+            (Self::Ssh(_), _, _) => "the connection was lost".into(),
+            (Self::Local { .. }, _, _) => {
+                format!("the helper process {}", helper::describe_end(status))
+            }
+        }
+    }
+}
+
+fn ssh(host: &HostName, arguments: &[&str]) -> Command {
+    // The login shell may be fish or csh, so the script goes to `sh`. `echo` ends a banner's
+    // last line, and intel-gpu-tools has a gputop too, so the user's own folders come first.
+    let script = r#"echo; PATH="$HOME/.cargo/bin:$HOME/.local/bin:$PATH"; exec gputop "$@""#;
+    let arguments = arguments.iter().map(|argument| Shell::Bash.quote(argument)).join(" ");
+    let mut command = Command::new("ssh");
+    command.args([
+        "-T",
+        "-o",
+        "BatchMode=yes",
+        "-o",
+        "ConnectTimeout=8",
+        "-o",
+        "ServerAliveInterval=5",
+    ]);
+    command.args([
+        "-o",
+        "ClearAllForwardings=yes",
+        "-o",
+        "RemoteCommand=none",
+        "--",
+        host.as_str(),
+    ]);
+    command.arg(format!("sh -c '{script}' sh {arguments}"));
+    // A jump host's ssh does not inherit BatchMode; this keeps its prompts off the terminal too.
+    command.env("SSH_ASKPASS_REQUIRE", "force").env("SSH_ASKPASS", "false");
+    helper::tether(&mut command);
+    command
+}

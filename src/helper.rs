@@ -1,0 +1,71 @@
+//! Children that are gputop itself: the collector, the probes and the test kernels.
+//!
+//! Drivers can hang or crash, so they are only ever loaded in such a child. Each child ends when
+//! its standard input closes, which covers a parent that is killed and an SSH link that drops.
+
+use std::io;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::Command;
+
+use crate::model::Text;
+
+/// Runs this very binary, even after an upgrade has replaced its file.
+pub fn command(arguments: &[&str]) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gputop").args(arguments);
+    tether(&mut command);
+    command
+}
+
+/// Pipes all three streams, and shields the child from the terminal's Ctrl-C and Ctrl-Z.
+pub fn tether(command: &mut Command) {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.process_group(0).kill_on_drop(true);
+}
+
+/// Called by a child, which `ps` would otherwise list as `exe`.
+pub fn take_name() {
+    let _ = rustix::thread::set_name(c"gputop");
+}
+
+pub fn exit_with_parent() {
+    std::thread::spawn(|| {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        exit_now(1);
+    });
+}
+
+/// Skips the drivers' exit handlers, which wait for whatever call is stuck.
+#[allow(unsafe_code, reason = "the standard library always runs exit handlers")]
+pub fn exit_now(code: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(code) }
+}
+
+/// Reads a child's error output to its end, and keeps the last line that says anything.
+pub async fn last_words(stream: Option<impl AsyncRead + Unpin>) -> Option<Text> {
+    const KEPT: usize = 2048;
+    let (mut stream, mut tail) = (stream?, Vec::with_capacity(KEPT));
+    while stream.read_buf(&mut tail).await.is_ok_and(|count| count > 0) {
+        tail.drain(..tail.len().saturating_sub(KEPT));
+    }
+    let text = String::from_utf8_lossy(&tail);
+    // clap ends its errors with advice, so the line that names the error is preferred.
+    let mut lines = text.lines().map(str::trim).filter(|line| !line.is_empty());
+    lines.clone().find(|line| line.starts_with("error:")).or(lines.next_back()).map(Text::new)
+}
+
+pub fn crashed(status: ExitStatus) -> bool {
+    matches!(
+        status.signal(),
+        Some(libc::SIGSEGV | libc::SIGABRT | libc::SIGBUS | libc::SIGILL | libc::SIGFPE)
+    )
+}
+
+/// Such as `crashed (signal: 11 (SIGSEGV))`.
+pub fn describe_end(status: ExitStatus) -> String {
+    format!("{} ({status})", if crashed(status) { "crashed" } else { "ended" })
+}

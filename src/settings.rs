@@ -1,0 +1,179 @@
+//! The settings file.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
+use strum::VariantNames;
+
+use crate::model::units::{MemoryUnit, TemperatureUnit, Units};
+use crate::model::{RocmLayer, Text};
+use crate::{files, paths};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub interval: Interval,
+    pub theme: String,
+    pub gpu_columns: Vec<GpuColumn>,
+    pub process_columns: Vec<ProcessColumn>,
+    pub temperature_unit: TemperatureUnit,
+    pub memory_unit: MemoryUnit,
+    pub bell: bool,
+    pub mouse: bool,
+    pub rocm_layer: RocmLayer,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        use strum::VariantArray;
+
+        Self {
+            interval: Interval(Duration::from_secs(1)),
+            theme: "default".into(),
+            gpu_columns: <GpuColumn as VariantArray>::VARIANTS.to_vec(),
+            process_columns: <ProcessColumn as VariantArray>::VARIANTS.to_vec(),
+            temperature_unit: TemperatureUnit::default(),
+            memory_unit: MemoryUnit::default(),
+            bell: false,
+            mouse: true,
+            rocm_layer: RocmLayer::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// The defaults where there is no file.
+    pub fn load() -> Result<Self> {
+        let Some(path) = paths::config()
+            .ok()
+            .map(|folder| folder.join("config.toml"))
+            .filter(|path| path.exists())
+        else {
+            return Ok(Self::default());
+        };
+        parse_toml(&files::read_typed(&path)?).with_context(|| path.display().to_string())
+    }
+
+    pub fn units(&self) -> Units {
+        Units { temperature: self.temperature_unit, memory: self.memory_unit }
+    }
+}
+
+/// Parses a flat TOML file whose keys are those of `T::default()`. Errors name their line.
+pub fn parse_toml<T: Default + Serialize + DeserializeOwned>(text: &str) -> Result<T> {
+    let line_of =
+        |offset: usize| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
+    let locate = |error: toml::de::Error| {
+        anyhow!(
+            "line {}: {}",
+            line_of(error.span().map_or(0, |span| span.start)),
+            Text::new(error.message())
+        )
+    };
+    let known = toml::Table::try_from(T::default())?;
+    let present: BTreeMap<toml::Spanned<String>, IgnoredAny> =
+        toml::from_str(text).map_err(locate)?;
+    if let Some(key) = present.keys().find(|key| !known.contains_key(key.get_ref())) {
+        bail!(
+            "line {}: {}",
+            line_of(key.span().start),
+            unknown("key", key.get_ref(), known.keys())
+        );
+    }
+    toml::from_str(text).map_err(locate)
+}
+
+/// Such as ``unknown key `intervall`; did you mean `interval`?``
+pub fn unknown(kind: &str, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let name: String = Text::new(name).chars().take(80).collect();
+    let likeness = |other: &str| strsim::jaro_winkler(&name.to_lowercase(), other);
+    match known.into_iter().max_by(|a, b| likeness(a.as_ref()).total_cmp(&likeness(b.as_ref()))) {
+        Some(nearest) => format!("unknown {kind} `{name}`; did you mean `{}`?", nearest.as_ref()),
+        None => format!("unknown {kind} `{name}`"),
+    }
+}
+
+/// The time between readings. Faster polling would hold the driver's lock and slow jobs down.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "f64", into = "f64")]
+pub struct Interval(pub Duration);
+
+impl TryFrom<f64> for Interval {
+    type Error = &'static str;
+
+    fn try_from(seconds: f64) -> Result<Self, Self::Error> {
+        let allowed = (0.1..=3600.0).contains(&seconds);
+        allowed
+            .then(|| Self(Duration::from_secs_f64(seconds)))
+            .ok_or("the interval must be from 0.1 to 3600 seconds")
+    }
+}
+
+impl From<Interval> for f64 {
+    fn from(interval: Interval) -> Self {
+        interval.0.as_secs_f64()
+    }
+}
+
+impl FromStr for Interval {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        text.parse::<f64>().map_err(|_| "expected a number of seconds, such as 0.5")?.try_into()
+    }
+}
+
+/// Declares a table's columns, as the settings file spells them.
+macro_rules! columns {
+    ($name:ident: $($column:ident),*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::EnumString, strum::VariantArray, VariantNames)]
+        #[serde(rename_all = "snake_case", try_from = "String")]
+        #[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+        pub enum $name { $($column),* }
+
+        impl TryFrom<String> for $name {
+            type Error = String;
+
+            fn try_from(name: String) -> Result<Self, String> {
+                name.parse().map_err(|_| unknown("column", &name, <Self as VariantNames>::VARIANTS))
+            }
+        }
+    };
+}
+
+columns!(GpuColumn: Name, Trend, Util, Meter, Memory, Temp, Power, Watchdog, Link, Status);
+columns!(ProcessColumn: Pid, User, Gpus, Memory, Gtt, Util, Cpu, HostMemory, Time, Job, Command);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(text: &str) -> String {
+        parse_toml::<Settings>(text).unwrap_err().to_string()
+    }
+
+    #[test]
+    fn mistakes_get_their_line_and_the_nearest_name() {
+        assert_eq!(
+            error("bell = true\r\nintervall = 2\r\n"),
+            "line 2: unknown key `intervall`; did you mean `interval`?"
+        );
+        assert_eq!(
+            error("\ngpu_columns = ['powr']"),
+            "line 2: unknown column `powr`; did you mean `power`?"
+        );
+        assert_eq!(error("interval = 0"), "line 1: the interval must be from 0.1 to 3600 seconds");
+    }
+
+    #[test]
+    fn whole_seconds_are_an_interval() {
+        assert_eq!(
+            parse_toml::<Settings>("interval = 2").unwrap().interval,
+            Interval(Duration::from_secs(2))
+        );
+    }
+}
