@@ -1,11 +1,30 @@
-pub mod backoff;
-pub mod collector;
-pub mod feed;
-pub mod files;
-pub mod helper;
+//! gputop: see, choose, run on and prove the GPUs of a Linux machine.
+//!
+//! The library exists for the binary, its tests and its benchmark; it is not a stable interface.
+//! `docs/architecture.md` shows how data flows. Each module imports only those above it here.
+
 pub mod model;
-pub mod paths;
+
+mod backoff;
+mod files;
+mod helper;
+mod paths;
 pub mod protocol;
-pub mod select;
 pub mod settings;
-pub mod source;
+
+mod select;
+mod source;
+
+mod collector;
+mod doctor;
+pub mod feed;
+mod kernel;
+mod prove;
+pub mod report;
+
+pub mod app;
+pub mod ui;
+
+mod terminal;
+
+pub mod command;

@@ -49,6 +49,7 @@ pub fn snapshot(parts: Parts<'_>) -> Snapshot {
         groups,
         topology,
         other_opencl,
+        opencl_drivers: parts.probe.map(|probe| probe.drivers.clone()).unwrap_or_default(),
         ..Snapshot::default()
     }
 }

@@ -11,7 +11,7 @@ mod join;
 mod lookup;
 mod machine;
 mod nvidia;
-pub mod probe;
+mod probe;
 mod processes;
 mod slot;
 mod status;

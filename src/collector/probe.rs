@@ -18,11 +18,11 @@ use super::worker::{Bell, Job};
 use super::{Round, slot};
 use crate::backoff::Backoff;
 use crate::model::{
-    ClDevice, ClKind, Gpu, GpuState, Metric, Runtime, Source, SourceName, SourceState, Text,
+    ClDevice, ClDriver, ClFailure, ClKind, Gpu, GpuState, Metric, Runtime, Source, SourceName,
+    SourceState, Text,
 };
 use crate::protocol::Purpose;
 use crate::source::cuda::CudaDevice;
-use crate::source::opencl::Failure;
 use crate::source::schedule::Depth;
 use crate::source::{icd, power};
 use crate::{files, helper, paths};
@@ -45,36 +45,31 @@ const RELEVANT_VARIABLES: &[&str] = &[
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Probe {
     pub devices: Vec<ClDevice>,
-    pub drivers: Vec<DriverReport>,
+    pub drivers: Vec<ClDriver>,
     pub cuda: Vec<CudaDevice>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DriverReport {
-    pub library: Text,
-    /// False where gputop found NVIDIA's library with no ICD file.
-    pub registered: bool,
-    pub failure: Option<Failure>,
 }
 
 impl Probe {
     fn broken(&self) -> impl Iterator<Item = String> {
         self.drivers.iter().filter_map(|driver| match &driver.failure {
-            Some(Failure::Broken(how)) => Some(format!("{} {how}", driver.library)),
+            Some(how @ (ClFailure::Broken(_) | ClFailure::Hung(_))) => {
+                Some(format!("{} {how}", driver.library))
+            }
             _ => None,
         })
     }
 
     fn source(&self) -> Source {
         let source = |state| Source::new(SourceName::Opencl, state);
-        let no_loader = self.drivers.iter().any(|driver| driver.failure == Some(Failure::NoLoader));
+        let no_loader =
+            self.drivers.iter().any(|driver| driver.failure == Some(ClFailure::NoLoader));
         match self.broken().join("; ") {
             broken if !broken.is_empty() => source(SourceState::Failed).because(
                 broken,
                 "reinstall that driver, or remove its file from /etc/OpenCL/vendors",
             ),
             _ if no_loader => source(SourceState::Absent).because(
-                Failure::NoLoader.to_string(),
+                ClFailure::NoLoader.to_string(),
                 "install a loader: `sudo apt install ocl-icd-libopencl1`",
             ),
             _ if self.devices.is_empty() => source(SourceState::Absent).because(
@@ -109,7 +104,7 @@ impl Prober {
     }
 
     /// Probes again when the GPUs or their display state have changed, or a retry is due.
-    pub(super) fn start(&mut self, round: &Round, gpus: &[Gpu], driver: Option<&Text>) {
+    pub fn start(&mut self, round: &Round, gpus: &[Gpu], driver: Option<&Text>) {
         // Listing OpenCL's devices wakes every GPU.
         self.held_back = gpus.iter().any(power::is_left_alone);
         let unsettled = round.complete_by.is_none() && !gpus.iter().all(slot::is_settled);
@@ -160,10 +155,10 @@ impl Prober {
 }
 
 #[derive(Clone, Copy)]
-pub struct Scope {
-    pub has_nvidia: bool,
+struct Scope {
+    has_nvidia: bool,
     /// Only CUDA's device order is wanted, so other vendors' drivers stay unloaded.
-    pub only_order: bool,
+    only_order: bool,
 }
 
 async fn cached(state: String, scope: Scope, fresh: bool) -> Probe {
@@ -216,7 +211,7 @@ fn cache_key(mut key: String) -> String {
     key
 }
 
-pub async fn run(scope: Scope) -> Probe {
+async fn run(scope: Scope) -> Probe {
     let registered = icd::registered();
     let mut libraries = registered
         .iter()
@@ -233,7 +228,7 @@ pub async fn run(scope: Scope) -> Probe {
     let ask_driver = |library: &Text| {
         let mut command = helper::command(&["probe", "opencl"]);
         icd::isolate(&mut command, library);
-        tokio::spawn(ask::<Result<Vec<ClDevice>, Failure>>(command))
+        tokio::spawn(ask::<Result<Vec<ClDevice>, ClFailure>>(command))
     };
     let children = libraries.iter().map(ask_driver).collect_vec();
     let mut probe = Probe::default();
@@ -243,8 +238,8 @@ pub async fn run(scope: Scope) -> Probe {
 
     let mut platforms = Vec::new();
     for (library, child) in libraries.into_iter().zip(children) {
-        let answer = child.await.unwrap_or(Err(Failure::NoPlatform)).flatten();
-        probe.drivers.push(DriverReport {
+        let answer = child.await.unwrap_or(Err(ClFailure::NoPlatform)).flatten();
+        probe.drivers.push(ClDriver {
             registered: registered.contains(&library),
             failure: answer.as_ref().err().cloned(),
             library: library.clone(),
@@ -268,17 +263,14 @@ pub async fn run(scope: Scope) -> Probe {
     probe
 }
 
-async fn ask<T: DeserializeOwned>(mut command: Command) -> Result<T, Failure> {
-    let broken = |how: String| Failure::Broken(how.into());
+async fn ask<T: DeserializeOwned>(mut command: Command) -> Result<T, ClFailure> {
+    let broken = |how: String| ClFailure::Broken(how.into());
     icd::unmask(&mut command);
     let mut child =
         command.spawn().map_err(|error| broken(format!("could not be probed: {error}")))?;
     let _keeps_it_alive = child.stdin.take();
     let output = tokio::time::timeout(DEADLINE, child.wait_with_output()).await;
-    let output = output
-        .ok()
-        .and_then(Result::ok)
-        .ok_or_else(|| broken(format!("hung for {} s", DEADLINE.as_secs())))?;
+    let output = output.ok().and_then(Result::ok).ok_or(ClFailure::Hung(DEADLINE.as_secs()))?;
     // Drivers print things of their own.
     let mut lines = output.stdout.rsplit(|&byte| byte == b'\n');
     lines

@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use crate::helper;
-use crate::model::Text;
+use crate::model::{Snapshot, Text};
 use crate::protocol::{self, LINE_TOO_LONG, MAX_LINE_BYTES};
 
 /// A child that is stuck in a driver cannot be reaped, and is not waited for.
@@ -64,6 +64,11 @@ impl Connection {
                 return Ok(Some(&self.line));
             }
         }
+    }
+
+    /// The collector's next snapshot.
+    pub async fn snapshot(&mut self) -> Result<Snapshot> {
+        protocol::parse_snapshot(self.next().await?.context("the collector ended")?)
     }
 
     /// After the output has ended: how the helper ended, and its last words.

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use tokio::sync::mpsc;
-use tokio::time::{Instant, sleep_until, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::{Connection, Origin};
 use crate::backoff::Backoff;
 use crate::helper;
-use crate::model::{Snapshot, Text};
+use crate::model::{Diagnosis, Snapshot, Text};
 use crate::protocol::{self, Demand, Purpose, Reply, ReplyLine, Request};
 
 /// A little longer than the collector's own deadline for a complete snapshot.
@@ -100,6 +100,18 @@ pub async fn once(origin: &Origin, mut demand: Demand) -> Result<(Snapshot, Conn
             Err(_) => return Err(anyhow!("no answer within {:.0} s", patience.as_secs_f32())),
         }
     }
+}
+
+/// What `gputop doctor` finds there.
+pub async fn diagnose(origin: &Origin) -> Result<Diagnosis> {
+    let mut connection = Connection::open(origin.command(&["doctor", "--json"]))?;
+    let line =
+        timeout(2 * DEADLINE, connection.next()).await.context("the doctor did not answer")?;
+    if let Some(line) = line? {
+        return Ok(serde_json::from_slice(line)?);
+    }
+    let (status, words) = connection.end().await?;
+    Err(anyhow!(origin.explain(status, words)))
 }
 
 /// Follows `origin` on a task of its own, until `updates` is closed. `wrap` makes each update

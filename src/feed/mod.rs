@@ -1,6 +1,7 @@
 //! Where snapshots come from: a collector here, a collector over SSH, or a recording.
 
 mod connection;
+pub mod demo;
 pub mod hosts;
 pub mod live;
 mod origin;

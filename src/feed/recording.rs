@@ -1,7 +1,9 @@
 //! Random access to a file of snapshots, with no index: the lines are in time order, so a moment
 //! is found by bisecting the file's bytes.
 
+use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -22,6 +24,13 @@ pub struct Recording<R> {
 
 /// A snapshot and where its line starts.
 pub type Frame = (u64, Snapshot);
+
+impl Recording<File> {
+    pub fn at(path: &Path) -> Result<Self> {
+        let opened = File::open(path).map_err(Into::into).and_then(Self::open);
+        opened.with_context(|| format!("cannot replay {}", path.display()))
+    }
+}
 
 impl<R: Read + Seek> Recording<R> {
     /// Checks the first line, so that a file of another kind is refused at once.
@@ -110,6 +119,12 @@ impl<R: Read + Seek> Recording<R> {
             .zip(last)
             .map(|(first, last)| (first.1.time, last.1.time))
             .context("it holds no snapshot")
+    }
+
+    pub fn last(&mut self) -> Result<Snapshot> {
+        let offset = self.offset_of(Timestamp::MAX)?;
+        self.go_to(offset)?;
+        Ok(self.next_frame()?.context("it holds no snapshot")?.1)
     }
 
     /// Where the last snapshot at or before `time` starts, or else the first.

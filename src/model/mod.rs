@@ -3,11 +3,13 @@
 //! Nothing here does I/O or reads a clock, and nothing here imports the rest of the crate.
 
 mod choice;
+mod diagnosis;
 mod event;
 mod gpu;
 mod identity;
 mod metric;
 mod opencl;
+mod outcome;
 mod process;
 mod readings;
 mod snapshot;
@@ -15,11 +17,13 @@ mod status;
 mod text;
 mod topology;
 pub mod units;
+mod usage;
 
 #[cfg(test)]
 pub mod fixtures;
 
 pub use choice::{Change, Choice, Entry, RocmLayer, Selection, Variable, Variables};
+pub use diagnosis::{Check, Diagnosis, Severity};
 pub use event::{Event, EventKind, describe_xid};
 pub use gpu::{
     Claim, ComputeMode, Connector, Gpu, GpuState, MemoryKind, MigInstance, Runtime, Sample,
@@ -27,7 +31,8 @@ pub use gpu::{
 };
 pub use identity::{GpuId, PciAddress};
 pub use metric::{Metric, Pace};
-pub use opencl::{ClDevice, ClKind};
+pub use opencl::{ClDevice, ClDriver, ClFailure, ClKind};
+pub use outcome::{Finding, Outcome, Progress, Test, TestNews, Verdict};
 pub use process::{Process, ProcessGap, ProcessKey, Role};
 pub use readings::{Missing, Reading, Readings};
 pub use snapshot::{Machine, SCHEMA, Snapshot, Source, SourceName, SourceState};
@@ -35,3 +40,4 @@ pub use status::Status;
 pub use text::Text;
 pub use topology::{Group, GroupKind, Path, Route, Topology};
 pub use units::Unit;
+pub use usage::Usage;

@@ -50,3 +50,26 @@ impl ClDevice {
         }
     }
 }
+
+/// One OpenCL driver library, and how loading it went.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClDriver {
+    pub library: Text,
+    /// False where gputop found NVIDIA's library with no ICD file.
+    pub registered: bool,
+    pub failure: Option<ClFailure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+pub enum ClFailure {
+    #[error("libOpenCL.so.1 could not be loaded")]
+    NoLoader,
+    /// The library is missing, or it has no device to offer.
+    #[error("offers no platform")]
+    NoPlatform,
+    #[error("hung for {0} s")]
+    Hung(u64),
+    #[error("{0}")]
+    Broken(Text),
+}

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Choice, ClDevice, Event, Gpu, Group, Text, Topology};
+use super::{Choice, ClDevice, ClDriver, Event, Gpu, Group, Text, Topology};
 
 /// Raised when a key changes its meaning or goes away; new keys do not raise it.
 pub const SCHEMA: u32 = 1;
@@ -33,6 +33,8 @@ pub struct Snapshot {
     /// OpenCL devices that are not GPUs.
     #[serde(default)]
     pub other_opencl: Vec<ClDevice>,
+    #[serde(default)]
+    pub opencl_drivers: Vec<ClDriver>,
     #[serde(default)]
     pub choice: Choice,
     /// Which GPUs a program started now would get, in words.
@@ -112,6 +114,8 @@ pub enum SourceName {
     Nvml,
     Drm,
     Opencl,
+    /// The way to another host.
+    Ssh,
     #[serde(other)]
     Other,
 }

@@ -99,6 +99,18 @@ pub fn size(bytes: u64) -> String {
     format!("{value:.1}T")
 }
 
+/// Reads `20G`, `512m` or `1.5GiB`; every spelling means a power of 1024.
+pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    let parse = || {
+        let text = text.trim().to_ascii_uppercase();
+        let (number, unit) = text.split_at(text.find(['K', 'M', 'G', 'T'])?);
+        let power = "KMGT".find(&unit[..1]).filter(|_| matches!(&unit[1..], "" | "B" | "IB"))?;
+        let bytes = number.trim().parse::<f64>().ok()? * 1024f64.powi(power as i32 + 1);
+        Unit::Bytes.is_possible(bytes).then_some(bytes as u64)
+    };
+    parse().ok_or("expected a size with its unit, such as 20G or 512M")
+}
+
 /// A length of time in its two largest units at most: `45s`, `12m`, `2h14m`, `3d2h`.
 pub fn span(seconds: u64) -> String {
     let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
@@ -123,6 +135,16 @@ mod tests {
     fn sizes_stay_short() {
         let shown = [0, 65_536, 1000 * MIB, 21_254_373_376, 141 * GIB, 2048 * GIB].map(size);
         assert_eq!(shown, ["0B", "64K", "1.0G", "19.8G", "141G", "2.0T"]);
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::model::fixtures::seeded())]
+
+        #[test]
+        fn a_size_reads_back_in_any_spelling(gib in 0..9999u64, unit in " ?[gG](i?[bB])?", junk: String) {
+            assert_eq!(parse_size(&format!("{gib}{unit}")), Ok(gib * GIB));
+            assert!(parse_size(&format!("{junk}x")).is_err());
+        }
     }
 
     #[test]

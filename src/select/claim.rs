@@ -56,6 +56,17 @@ impl Claims {
         }
     }
 
+    /// Marks again, with the user names that the earlier marks had found.
+    pub fn refresh(&self, gpus: &mut [Gpu]) {
+        let known: Vec<_> = gpus.iter().map(|gpu| gpu.claim.clone()).collect();
+        self.mark(gpus, |uid| format!("uid {uid}").into());
+        for (gpu, known) in gpus.iter_mut().zip(known) {
+            if gpu.claim.as_ref().map(|claim| claim.pid) == known.as_ref().map(|claim| claim.pid) {
+                gpu.claim = known;
+            }
+        }
+    }
+
     /// Runs `choose` while no other gputop is choosing, so that two never pick the same GPU.
     pub fn in_turn<T>(&self, choose: impl FnOnce() -> Result<T>) -> Result<T> {
         files::retry_while_busy(TURN_PATIENCE, || self.fcntl(libc::F_SETLK, libc::F_WRLCK, TURN))

@@ -9,6 +9,7 @@ pub mod emit;
 pub mod environment;
 pub mod pick;
 pub mod plan;
+pub mod rank;
 pub mod shell;
 pub mod store;
 pub mod target;

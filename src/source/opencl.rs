@@ -4,9 +4,8 @@ use bytemuck::Pod;
 use opencl3::device::{self as cl, Device};
 use opencl3::error_codes::{CL_PLATFORM_NOT_FOUND_KHR, ClError, DLOPEN_RUNTIME_LOAD_FAILED};
 use opencl3::platform::get_platforms;
-use serde::{Deserialize, Serialize};
 
-use crate::model::{ClDevice, ClKind, GpuId, PciAddress, Text, Vendor};
+use crate::model::{ClDevice, ClFailure, ClKind, GpuId, PciAddress, Text, Vendor};
 
 const UUID_KHR: u32 = 0x106a;
 const PCI_BUS_INFO_KHR: u32 = 0x410f;
@@ -17,24 +16,12 @@ const PCI_DOMAIN_ID_NV: u32 = 0x400a;
 const TOPOLOGY_AMD: u32 = 0x4037;
 const BOARD_NAME_AMD: u32 = 0x4038;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-#[serde(rename_all = "snake_case")]
-pub enum Failure {
-    #[error("libOpenCL.so.1 could not be loaded")]
-    NoLoader,
-    /// The library is missing, or it has no device to offer.
-    #[error("offers no platform")]
-    NoPlatform,
-    #[error("{0}")]
-    Broken(Text),
-}
-
 /// Every device of the loaded drivers, with its description.
-pub fn devices() -> Result<Vec<(Device, ClDevice)>, Failure> {
+pub fn devices() -> Result<Vec<(Device, ClDevice)>, ClFailure> {
     let platforms = get_platforms().map_err(|error| match error {
-        ClError(DLOPEN_RUNTIME_LOAD_FAILED) => Failure::NoLoader,
-        ClError(CL_PLATFORM_NOT_FOUND_KHR) => Failure::NoPlatform,
-        other => Failure::Broken(format!("failed with {other}").into()),
+        ClError(DLOPEN_RUNTIME_LOAD_FAILED) => ClFailure::NoLoader,
+        ClError(CL_PLATFORM_NOT_FOUND_KHR) => ClFailure::NoPlatform,
+        other => ClFailure::Broken(format!("failed with {other}").into()),
     })?;
     let mut found = Vec::new();
     for platform in platforms {

@@ -1,0 +1,99 @@
+//! `gputop pin`, `mask` and `reset`: change the saved selection.
+
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+
+use super::{BadUsage, Place, say};
+use crate::model::{Change, Entry, Snapshot};
+use crate::protocol::Purpose;
+use crate::select::device::Device;
+use crate::select::environment;
+use crate::select::plan::{self, Plan};
+use crate::select::store::Store;
+use crate::select::target;
+
+#[derive(clap::Args)]
+pub struct Targets {
+    /// An index, a range, a UUID or its start, a PCI address, or `display`
+    #[arg(value_name = "GPU", required = true)]
+    gpus: Vec<String>,
+}
+
+pub async fn pin(targets: &Targets, place: &Place) -> Result<ExitCode> {
+    let snapshot = look(&targets.gpus, place).await?;
+    let devices = governed(&targets.gpus, &snapshot)?;
+    ensure!(!devices.is_empty(), "no GPU drives a display");
+    devices.iter().copied().try_for_each(plan::ensure_present)?;
+    save(&Change::Pin(entries(&devices)), snapshot)
+}
+
+pub async fn mask(targets: &Targets, place: &Place) -> Result<ExitCode> {
+    let snapshot = look(&targets.gpus, place).await?;
+    let devices = governed(&targets.gpus, &snapshot)?;
+    if devices.is_empty() {
+        say("no GPU drives a display");
+    } else if devices.iter().any(|device| !device.gpu.processes.is_empty()) {
+        say("a mask moves no running process, and does not stop programs that draw");
+    }
+    save(&Change::Mask(entries(&devices)), snapshot)
+}
+
+pub async fn reset(names: &[String], place: &Place) -> Result<ExitCode> {
+    if names.is_empty() {
+        // No driver is asked, so that this works when nothing else does.
+        if let Some(kept) = store()?.change(&Change::Reset)? {
+            say(format_args!("the damaged file is kept as {}", kept.display()));
+        }
+        say("no GPU is pinned or masked");
+        return Ok(ExitCode::SUCCESS);
+    }
+    let snapshot = place.snapshot(Purpose::Pick).await?;
+    let find = |name: &str| match target::find(name, &snapshot.gpus) {
+        Ok(devices) => Ok(entries(&devices)),
+        // A GPU that is gone is known only by what was saved.
+        Err(error) => {
+            let saved = snapshot.choice.saved.entries().filter(|entry| entry.id.starts_with(name));
+            saved.cloned().exactly_one().map(|entry| vec![entry]).map_err(|_| BadUsage(error))
+        }
+    };
+    let released = target::names(names).map(find).flatten_ok().try_collect()?;
+    save(&Change::Release(released), snapshot)
+}
+
+/// Only `display` needs more than the list of GPUs.
+pub fn purpose_for(names: &[String]) -> Purpose {
+    if target::names(names).contains("display") { Purpose::Pick } else { Purpose::Select }
+}
+
+async fn look(names: &[String], place: &Place) -> Result<Snapshot> {
+    let snapshot = place.snapshot(purpose_for(names)).await?;
+    // With a driver down, an index could mean another GPU than the user saw.
+    plan::require_inventory(&snapshot)?;
+    Ok(snapshot)
+}
+
+fn governed<'a>(names: &[String], snapshot: &'a Snapshot) -> Result<Vec<Device<'a>>> {
+    let devices = target::resolve(names, &snapshot.gpus).map_err(BadUsage)?;
+    devices.iter().copied().try_for_each(plan::ensure_governed)?;
+    Ok(devices)
+}
+
+fn entries(devices: &[Device<'_>]) -> Vec<Entry> {
+    devices.iter().map(|device| device.entry()).collect()
+}
+
+fn store() -> Result<Store> {
+    Store::at(&environment::Place::here())
+}
+
+fn save(change: &Change, mut snapshot: Snapshot) -> Result<ExitCode> {
+    let store = store()?;
+    store.change(change)?;
+    snapshot.choice.saved = store.load()?;
+    plan::annotate(&mut snapshot);
+    Plan::of(&snapshot).iter().flat_map(|plan| &plan.notices).for_each(say);
+    say(&snapshot.programs_see);
+    Ok(ExitCode::SUCCESS)
+}

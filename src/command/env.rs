@@ -1,0 +1,112 @@
+//! `gputop env` and `init`: the selection as shell code or Docker arguments.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use super::{Place, exit_code, print_lines, say};
+use crate::model::{Text, Variables};
+use crate::protocol::Purpose;
+use crate::select::emit::{self, Spelling};
+use crate::select::environment::Environment;
+use crate::select::plan::{self, Plan};
+use crate::select::shell::Shell;
+use crate::select::store::Store;
+use crate::settings::Settings;
+
+#[derive(clap::Args)]
+#[group(id = "env")]
+#[command(after_help = "\
+Examples:
+  eval \"$(gputop env)\"
+  gputop env --shell fish | source
+  docker run $(gputop env --docker) IMAGE")]
+pub struct Args {
+    /// The syntax to print
+    #[arg(long, default_value = "bash")]
+    shell: Shell,
+    /// Print arguments for `docker run`
+    #[arg(long)]
+    docker: bool,
+    /// Name GPUs by UUID; some frameworks accept only indices
+    #[arg(long)]
+    uuid: bool,
+    /// Also set the hook's own variables
+    #[arg(long, hide = true)]
+    hook: bool,
+}
+
+pub fn init(shell: Shell) -> Result<ExitCode> {
+    let program = std::env::current_exe().context("cannot find the gputop binary")?;
+    print_lines([shell.hook(program.to_str().context("the path of gputop is not UTF-8")?)])
+}
+
+pub async fn run(args: Args, place: &Place) -> Result<ExitCode> {
+    if args.docker {
+        let arguments = docker(place).await.map_err(refuse);
+        let granted = arguments.is_ok();
+        let words = arguments.unwrap_or_else(|()| emit::docker_nothing());
+        // Unquoted `$(...)` splits at spaces and keeps the quotes that Docker wants; fish splits
+        // at line ends.
+        print_lines([words.join(if args.shell == Shell::Fish { "\n" } else { " " })])?;
+        return Ok(exit_code(granted));
+    }
+    let environment = Environment::of_this_process();
+    let purpose = if args.hook { Purpose::Hook } else { Purpose::Select };
+    let spelling = if args.uuid { Spelling::Uuids } else { Spelling::Indices };
+    let wanted = selected(&environment, place, purpose, spelling).await;
+    let wanted = wanted.map(|selected| selected.variables).map_err(refuse);
+    let granted = wanted.is_ok();
+    let wanted = wanted.unwrap_or_else(|()| emit::nothing(&environment.inherited()));
+    let mut statements = args.shell.statements(&environment.export(&wanted));
+    if args.hook {
+        let file = Store::at(&environment.place).map(|store| store.path().display().to_string());
+        let memos = [
+            ("_gputop_file", &*file.unwrap_or_default()),
+            ("_gputop_failed", if granted { "" } else { "1" }),
+        ];
+        statements.extend(memos.iter().map(|(name, value)| args.shell.remember(name, value)));
+    }
+    print_lines(statements)?;
+    Ok(exit_code(granted))
+}
+
+fn refuse(error: anyhow::Error) {
+    say(format_args!(
+        "{}; programs get no GPU (`gputop reset` clears the selection)",
+        Text::from(error)
+    ));
+}
+
+pub struct Selected {
+    pub variables: Variables,
+    /// The selection itself leaves no GPU.
+    pub is_empty: bool,
+}
+
+/// The mask variables under the saved selection. With none, no driver is asked.
+pub async fn selected(
+    environment: &Environment,
+    place: &Place,
+    purpose: Purpose,
+    spelling: Spelling,
+) -> Result<Selected> {
+    let saved = Store::at(&environment.place).ok().map(|store| store.load()).transpose()?;
+    if saved.is_none_or(|saved| saved.is_empty()) {
+        return Ok(Selected { variables: environment.inherited(), is_empty: false });
+    }
+    Settings::load()?;
+    let snapshot = place.snapshot(purpose).await?;
+    let plan = Plan::of(&snapshot)?;
+    plan.notices.iter().for_each(say);
+    let variables = emit::variables(&snapshot, &plan.devices, spelling);
+    Ok(Selected { variables, is_empty: plan.devices.is_empty() })
+}
+
+async fn docker(place: &Place) -> Result<Vec<String>> {
+    let snapshot = place.snapshot(Purpose::Select).await?;
+    plan::require_inventory(&snapshot)?;
+    let plan = Plan::of(&snapshot)?;
+    plan.notices.iter().for_each(say);
+    emit::docker(&plan.devices)
+}

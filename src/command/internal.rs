@@ -1,0 +1,43 @@
+//! The commands that gputop runs as its own children.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::{Place, print_json};
+use crate::source::{cuda, opencl};
+use crate::{collector, helper, kernel};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    #[command(hide = true)]
+    Probe { library: Library },
+    #[command(hide = true)]
+    Kernel,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Library {
+    Opencl,
+    Cuda,
+}
+
+pub async fn collect(place: &Place) -> Result<ExitCode> {
+    helper::take_name();
+    collector::serve(place.root()).await.map(|()| ExitCode::SUCCESS)
+}
+
+pub fn run(command: &Command) -> Result<ExitCode> {
+    helper::take_name();
+    let Command::Probe { library } = command else {
+        return kernel::serve().map(|()| ExitCode::SUCCESS);
+    };
+    helper::exit_with_parent();
+    match library {
+        Library::Cuda => print_json(&cuda::devices().unwrap_or_default()),
+        Library::Opencl => print_json(&opencl::devices().map(|devices| {
+            devices.into_iter().map(|(_, description)| description).collect::<Vec<_>>()
+        })),
+    }?;
+    helper::exit_now(0)
+}

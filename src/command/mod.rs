@@ -1,0 +1,191 @@
+//! The command line: a file for each subcommand.
+
+mod choose;
+mod dashboard;
+mod doctor;
+mod env;
+mod internal;
+mod list;
+mod place;
+mod run;
+mod serve;
+mod stream;
+mod test;
+mod topology;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+use self::place::Place;
+use crate::model::Text;
+use crate::select::shell::Shell;
+
+const EXAMPLES: &str = "\
+Examples:
+  gputop                            Watch, pin, mask and test
+  gputop --host node[01-04]         The same for several hosts, over SSH
+  gputop mask display               Keep programs off the GPU that has the monitor
+  eval \"$(gputop init bash)\"        Make this shell follow pins and masks
+  gputop run -n 2 -- python a.py    Run on two free GPUs
+  gputop test repeat memory         Is it the code or the card?
+  gputop doctor                     Why is a GPU missing?
+
+GPU is an index, a range such as 0-3, a UUID or its start, a PCI address, a MIG instance such as \
+1:0, or `display`.";
+
+#[derive(Parser)]
+#[command(version, about, after_help = EXAMPLES, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    dashboard: dashboard::Args,
+    #[command(flatten)]
+    place: Place,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Print one complete snapshot
+    List(list::Args),
+    /// Print one snapshot a line; sent to a file, it is a recording
+    Stream(stream::Args),
+    /// Let programs see only the pinned GPUs, in the order that they were pinned
+    Pin(choose::Targets),
+    /// Hide GPUs from compute programs
+    Mask(choose::Targets),
+    /// Undo pins and masks: all of them, or those of some GPUs
+    Reset {
+        #[arg(value_name = "GPU")]
+        gpus: Vec<String>,
+    },
+    /// Print the selection for `eval`, or as Docker arguments
+    Env(env::Args),
+    /// Print the hook that keeps a shell on the selection
+    Init { shell: Shell },
+    /// Become a command, on the chosen GPUs
+    Run(run::Args),
+    /// Run test kernels, and check their results
+    Test(test::Args),
+    /// Explain what is missing or wrong, and the remedy
+    Doctor {
+        /// Print the checks as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Print every name of each GPU, and the links between them
+    Topology,
+    /// Serve Prometheus metrics at /metrics
+    Serve(serve::Args),
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page
+    Man,
+    #[command(flatten)]
+    Internal(internal::Command),
+}
+
+/// A mistake in what the user typed, which exits with 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:#}")]
+struct BadUsage(anyhow::Error);
+
+pub fn main() -> ExitCode {
+    match dispatch(Cli::parse()) {
+        Ok(code) => code,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            let code = if error.is::<BadUsage>() { 2 } else { 1 };
+            say(Text::from(error));
+            ExitCode::from(code)
+        }
+    }
+}
+
+fn dispatch(Cli { command, dashboard, place }: Cli) -> Result<ExitCode> {
+    let Some(command) = command else { return dashboard::run(dashboard, &place) };
+    if !matches!(command, Command::List(_) | Command::Topology) {
+        place.ensure_live()?;
+    }
+    if !matches!(
+        command,
+        Command::List(_) | Command::Topology | Command::Stream(_) | Command::Doctor { .. }
+    ) {
+        place.ensure_local()?;
+    }
+    match command {
+        Command::List(args) => block_on(list::run(args, &place)),
+        Command::Stream(args) if args.control => block_on(internal::collect(&place)),
+        Command::Stream(args) => block_on(stream::run(args, &place)),
+        Command::Pin(targets) => block_on(choose::pin(&targets, &place)),
+        Command::Mask(targets) => block_on(choose::mask(&targets, &place)),
+        Command::Reset { gpus } => block_on(choose::reset(&gpus, &place)),
+        Command::Env(args) => block_on(env::run(args, &place)),
+        Command::Init { shell } => env::init(shell),
+        Command::Run(args) => Ok(run::run(&args, &place)),
+        Command::Test(args) => block_on(test::run(args, &place)),
+        Command::Doctor { json } => block_on(doctor::run(json, &place)),
+        Command::Topology => block_on(topology::run(&place)),
+        Command::Serve(args) => block_on(serve::run(args, &place)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "gputop", &mut script);
+            print_lines([String::from_utf8(script)?])
+        }
+        Command::Man => manual(),
+        Command::Internal(command) => internal::run(&command),
+    }
+}
+
+/// One page, with a section for each subcommand.
+fn manual() -> Result<ExitCode> {
+    let (mut command, output) = (Cli::command().disable_help_subcommand(true), &mut io::stdout());
+    command.build();
+    clap_mangen::Man::new(command.clone()).render(output)?;
+    for subcommand in command.get_subcommands().filter(|subcommand| !subcommand.is_hide_set()) {
+        let (page, mut text) = (clap_mangen::Man::new(subcommand.clone()), Vec::new());
+        page.render_synopsis_section(&mut text)?;
+        page.render_options_section(&mut text)?;
+        let heading = format!(".SH GPUTOP {}", subcommand.get_name().to_uppercase());
+        let text =
+            String::from_utf8(text)?.replace(".SH ", ".SS ").replace(".SS SYNOPSIS", &heading);
+        output.write_all(text.as_bytes())?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(work)
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let from_csv = error.downcast_ref::<csv::Error>().and_then(|error| match error.kind() {
+        csv::ErrorKind::Io(error) => Some(error),
+        _ => None,
+    });
+    from_csv.or(error.downcast_ref()).is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}
+
+/// A message for the user. Unlike `eprintln!`, it does not panic when nobody is listening.
+fn say(message: impl Display) {
+    let _ = io::stderr().write_all(format!("gputop: {message}\n").as_bytes());
+}
+
+fn print_lines(lines: impl IntoIterator<Item = impl Display>) -> Result<ExitCode> {
+    let mut output = io::BufWriter::new(io::stdout().lock());
+    lines.into_iter().try_for_each(|line| writeln!(output, "{line}"))?;
+    output.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn print_json(value: &impl serde::Serialize) -> Result<()> {
+    Ok(io::stdout().write_all(&crate::protocol::to_line(value)?)?)
+}
+
+fn exit_code(succeeded: bool) -> ExitCode {
+    if succeeded { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

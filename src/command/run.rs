@@ -1,0 +1,201 @@
+//! `gputop run`: become a command, on the chosen GPUs.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use indicatif::ProgressBar;
+use itertools::Itertools;
+
+use super::{Place, block_on, choose, env, say};
+use crate::model::units::{parse_size, span};
+use crate::model::{Snapshot, Text, Variables};
+use crate::protocol::{Demand, Purpose};
+use crate::select::claim::Claims;
+use crate::select::device::Device;
+use crate::select::emit::{self, Spelling};
+use crate::select::environment::{Assignment, Environment};
+use crate::select::pick::{self, Need, Pick};
+use crate::select::plan::{self, Plan};
+use crate::select::rank::Rank;
+use crate::select::target;
+use crate::settings::Settings;
+
+// As `env` has them.
+const REFUSED: u8 = 125;
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+#[derive(clap::Args)]
+#[group(id = "run")]
+#[command(after_help = "\
+Examples:
+  gputop run -- python train.py                  On the saved selection
+  gputop run -n 2 --wait -- python train.py      On two free GPUs, once there are two
+  gputop run --gpu 1 --render 0 -- ./viewer      Compute on one GPU, draw on another
+  mpirun -n 4 gputop run --per-rank -- ./app     One GPU for each rank")]
+pub struct Args {
+    /// Use these GPUs, whatever is pinned or masked
+    #[arg(long, value_name = "GPU,..")]
+    gpu: Vec<String>,
+    /// Pick this many free GPUs
+    #[arg(short = 'n', value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    count: Option<u16>,
+    /// Pick GPUs with this much memory available, such as 20G, even if others use them
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    free: Option<u64>,
+    /// Wait until enough GPUs are free
+    #[arg(long)]
+    wait: bool,
+    /// Stop waiting after this long, such as 90, 30m or 2h
+    #[arg(long, value_name = "TIME", requires = "wait", value_parser = parse_time)]
+    timeout: Option<Duration>,
+    /// Give each local rank of mpirun, srun or torchrun its own GPU
+    #[arg(long, conflicts_with_all = ["count", "free", "wait"])]
+    per_rank: bool,
+    /// Let ranks share GPUs when there are too few
+    #[arg(long, requires = "per_rank")]
+    share: bool,
+    /// Draw on this GPU
+    #[arg(long, value_name = "GPU")]
+    render: Option<String>,
+    /// Name GPUs by UUID
+    #[arg(long)]
+    uuid: bool,
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn parse_time(text: &str) -> Result<Duration> {
+    let time: jiff::SignedDuration = text.parse().or_else(|_| format!("{text}s").parse())?;
+    Ok(time.try_into()?)
+}
+
+pub fn run(args: &Args, place: &Place) -> ExitCode {
+    let assignments = match block_on(args.prepare(place)) {
+        Ok(assignments) => assignments,
+        Err(error) => {
+            say(Text::from(error));
+            return REFUSED.into();
+        }
+    };
+    let mut command = Command::new(&args.command[0]);
+    for (name, value) in assignments {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    let error = command.args(&args.command[1..]).exec();
+    say(Text::from(format!("cannot run {}: {error}", args.command[0].display())));
+    if error.kind() == io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN }.into()
+}
+
+enum Attempt {
+    Granted(Variables),
+    Busy(String),
+}
+
+impl Args {
+    fn picks(&self) -> bool {
+        self.count.is_some() || self.free.is_some() || self.wait
+    }
+
+    fn spelling(&self) -> Spelling {
+        if self.uuid { Spelling::Uuids } else { Spelling::Indices }
+    }
+
+    async fn prepare(&self, place: &Place) -> Result<Vec<Assignment>> {
+        let environment = Environment::of_this_process();
+        let variables = if self.picks() || self.per_rank || !self.gpu.is_empty() {
+            self.choose(place).await?
+        } else {
+            let selected = env::selected(&environment, place, Purpose::Select, self.spelling());
+            let advice = "`gputop reset` clears the selection";
+            let selected = selected.await.map_err(|error| anyhow!("{error:#}; {advice}"))?;
+            ensure!(!selected.is_empty, "every GPU is masked; {advice}");
+            selected.variables
+        };
+        let mut assignments = environment.grant(&variables);
+        if let Some(name) = &self.render {
+            let snapshot = place.snapshot(Purpose::Pick).await?;
+            let found = target::find(name, &snapshot.gpus)?.into_iter().exactly_one().ok();
+            let prime = emit::render(&snapshot, found.context("--render takes exactly one GPU")?)?;
+            assignments.extend(prime.into_iter().map(|(name, value)| (name, Some(value))));
+        }
+        Ok(assignments)
+    }
+
+    /// Claims the GPUs for the program that this process is about to become.
+    async fn choose(&self, place: &Place) -> Result<Variables> {
+        Settings::load()?;
+        let purpose = if self.picks() { Purpose::Pick } else { choose::purpose_for(&self.gpu) };
+        let demand = Demand { topology: self.count > Some(1), ..Demand::new(purpose) };
+        let (mut snapshot, mut collector) = place.connect(demand).await?;
+        let (claims, started, status) =
+            (Claims::open()?, Instant::now(), ProgressBar::new_spinner());
+        let mut last_reason = String::new();
+        let variables = loop {
+            let reason = match claims.in_turn(|| self.attempt(&mut snapshot, &claims, &status))? {
+                Attempt::Granted(variables) => break variables,
+                Attempt::Busy(reason) => reason,
+            };
+            let waited = span(started.elapsed().as_secs());
+            ensure!(self.wait, "{reason}; --wait waits for them");
+            if self.timeout.is_some_and(|limit| started.elapsed() >= limit) {
+                status.finish_and_clear();
+                bail!("gave up after {waited}: {reason}");
+            }
+            if !io::stderr().is_terminal() && reason != last_reason {
+                say(format_args!("waiting: {reason}"));
+            }
+            status.set_message(format!("waiting {waited}: {reason}"));
+            last_reason = reason;
+            snapshot = collector.snapshot().await?;
+        };
+        collector.close().await;
+        claims.keep_across_exec()?;
+        Ok(variables)
+    }
+
+    fn attempt(
+        &self,
+        snapshot: &mut Snapshot,
+        claims: &Claims,
+        status: &ProgressBar,
+    ) -> Result<Attempt> {
+        // Another run may have claimed a GPU since the snapshot was taken.
+        claims.refresh(&mut snapshot.gpus);
+        plan::require_inventory(snapshot)?;
+        let Plan { devices, mut notices } = match &self.gpu[..] {
+            [] => Plan::of(snapshot)?,
+            names => Plan::naming(snapshot, &target::resolve(names, &snapshot.gpus)?)?,
+        };
+        let devices: Vec<Device<'_>> = if self.per_rank {
+            let rank = Rank::from_variables(|name| std::env::var(name).ok())?;
+            let device = rank.take(&devices, self.share)?;
+            notices.push(format!("local rank {} gets GPU {device}", rank.local));
+            vec![device]
+        } else if self.picks() {
+            let all_named =
+                if self.gpu.is_empty() || self.free.is_some() { 1 } else { devices.len() };
+            let need = Need { count: self.count.map_or(all_named, Into::into), memory: self.free };
+            match pick::pick(&devices, &snapshot.topology, need)? {
+                Pick::Busy(reason) => return Ok(Attempt::Busy(reason)),
+                Pick::Found { devices, why } => {
+                    notices.push(why);
+                    devices
+                }
+            }
+        } else {
+            devices
+        };
+        devices.iter().try_for_each(|device| claims.take(device.id()))?;
+        status.finish_and_clear();
+        notices.iter().for_each(say);
+        Ok(Attempt::Granted(emit::variables(snapshot, &devices, self.spelling())))
+    }
+}

@@ -1,0 +1,52 @@
+//! What the doctor reads beside a snapshot. None of it wakes a GPU.
+
+use std::env;
+use std::os::unix::fs::MetadataExt;
+
+use rustix::fs::Access;
+
+use crate::model::{Snapshot, Text};
+use crate::source::pci::{self, PciDevice};
+use crate::source::sysfs::Dir;
+
+pub struct Evidence {
+    pub snapshot: Snapshot,
+    pub bus: Vec<PciDevice>,
+    /// Device nodes that compute programs need and this user cannot open.
+    pub barred_nodes: Vec<BarredNode>,
+    pub over_ssh: bool,
+    /// The X display that AMD's Catalyst driver would use.
+    pub x_display: Option<Text>,
+}
+
+pub struct BarredNode {
+    pub path: Text,
+    pub group: Text,
+}
+
+impl Evidence {
+    pub fn gather(root: &Dir, snapshot: Snapshot) -> Self {
+        let dev = root.join("dev");
+        let nvidia = dev.numbered("nvidia").into_iter().map(|(_, node)| node);
+        let fixed = ["nvidiactl", "nvidia-uvm", "kfd"].map(|name| dev.join(name));
+        let render = snapshot.gpus.iter().filter_map(|gpu| gpu.render_node);
+        let render = render.map(|number| dev.join(format!("dri/renderD{number}")));
+        Self {
+            bus: pci::gpus(root),
+            barred_nodes: nvidia.chain(fixed).chain(render).filter_map(barred).collect(),
+            over_ssh: env::var_os("SSH_CONNECTION").is_some(),
+            x_display: env::var("COMPUTE").or_else(|_| env::var("DISPLAY")).ok().map(Text::from),
+            snapshot,
+        }
+    }
+}
+
+fn barred(node: Dir) -> Option<BarredNode> {
+    let refusal = rustix::fs::access(node.path(), Access::READ_OK | Access::WRITE_OK).err()?;
+    // A cgroup refuses with EPERM, and that is a grant and no fault.
+    let gid = node.path().metadata().ok().filter(|_| refusal == rustix::io::Errno::ACCESS)?.gid();
+    let group =
+        uzers::get_group_by_gid(gid).map(|group| group.name().to_string_lossy().into_owned());
+    let group = group.unwrap_or_else(|| gid.to_string()).into();
+    Some(BarredNode { path: node.path().display().to_string().into(), group })
+}

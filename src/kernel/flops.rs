@@ -1,0 +1,151 @@
+//! The portable arithmetic load of `flops.cl`, and the host's prediction of its results.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use bytemuck::Pod;
+use itertools::Itertools;
+use opencl3::device as cl;
+
+use super::arithmetic::{Load, Work};
+use super::bench::{Bench, Stop};
+use super::cl::{Arg, Buffer, Code, Kernel, Session};
+use crate::model::ClKind;
+
+/// Inputs repeat after this many work-items. It is prime, so neighbours never share inputs.
+const PERIOD: usize = 251;
+const CHAINS: usize = 8;
+const MOST_ITEMS: u64 = 16 << 20;
+
+pub trait Real: Pod + std::ops::Neg<Output = Self> {
+    const FORMAT: &str;
+    const OPTIONS: &str;
+    /// The OpenCL query for its vector width, which is 0 where the type is not supported.
+    const WIDTH_QUERY: u32;
+
+    fn from_f64(value: f64) -> Self;
+    fn fma(self, factor: Self, addend: Self) -> Self;
+}
+
+macro_rules! real {
+    ($type:ty, $format:literal, $options:literal, $query:ident) => {
+        impl Real for $type {
+            const FORMAT: &str = $format;
+            const OPTIONS: &str = $options;
+            const WIDTH_QUERY: u32 = cl::$query;
+
+            fn from_f64(value: f64) -> Self {
+                value as Self
+            }
+
+            fn fma(self, factor: Self, addend: Self) -> Self {
+                self.mul_add(factor, addend)
+            }
+        }
+    };
+}
+
+real!(f32, "FP32", "-DREAL=float", CL_DEVICE_NATIVE_VECTOR_WIDTH_FLOAT);
+real!(f64, "FP64", "-DREAL=double -DDOUBLE", CL_DEVICE_NATIVE_VECTOR_WIDTH_DOUBLE);
+
+struct Circles<R> {
+    kernel: Kernel,
+    starts: Buffer,
+    angle: R,
+    steps: u32,
+    lanes: usize,
+    expected: Vec<u32>,
+    /// Work-groups in a launch of size 1.
+    groups: u64,
+    group_size: u64,
+}
+
+/// Random work in the shape that suits the device.
+pub fn load<'a, R: Real>(bench: &'a Bench<'a>) -> Result<Load<'a>> {
+    let width: u32 = bench.session.query(R::WIDTH_QUERY).unwrap_or(0);
+    ensure!(width > 0, Stop::Unsupported("the device does not have this number format"));
+    let (width, steps) = match bench.order.device.kind {
+        ClKind::Cpu => (1 << width.min(16).ilog2(), 2048),
+        _ => (1, 8192),
+    };
+    Load::new(bench, Circles::<R>::new(bench, width, steps, fastrand::u64(..))?)
+}
+
+/// Work whose results are the same on every device and in every run.
+pub fn fixed_load<'a>(bench: &'a Bench<'a>) -> Result<Load<'a>> {
+    Load::new(bench, Circles::<f32>::new(bench, 1, 4096, 0x6770_7574_6f70)?)
+}
+
+impl<R: Real> Circles<R> {
+    fn new(bench: &Bench<'_>, width: usize, steps: u32, seed: u64) -> Result<Self> {
+        let (session, lanes) = (bench.session, width * CHAINS);
+        let unroll = if bench.order.device.kind == ClKind::Cpu { 1 } else { 64 };
+        let options = &format!(
+            "{} -DWIDTH={width} -DCHAINS={CHAINS} -DPERIOD={PERIOD} -DUNROLL={unroll}",
+            R::OPTIONS
+        );
+        let code = Code::OpenCl { source: include_str!("flops.cl"), options };
+        let mut random = fastrand::Rng::with_seed(seed);
+        let angle = R::from_f64(0.5 + random.f64() / 2.0);
+        let starts = (0..PERIOD + lanes).map(|_| R::from_f64(1.0 + random.f64())).collect_vec();
+        Ok(Self {
+            kernel: session.kernel(&code, "turn")?,
+            starts: session.buffer_of(bytemuck::cast_slice(&starts))?,
+            expected: predict(&starts, angle, steps, lanes),
+            groups: session.compute_units.max((PERIOD as u64).div_ceil(session.group_size)),
+            group_size: session.group_size,
+            angle,
+            steps,
+            lanes,
+        })
+    }
+}
+
+fn predict<R: Real>(starts: &[R], angle: R, steps: u32, lanes: usize) -> Vec<u32> {
+    let mut points = starts.iter().copied().tuple_windows::<(R, R)>().collect_vec();
+    for _ in 0..steps {
+        for (x, y) in &mut points {
+            *x = y.fma(angle, *x);
+            *y = x.fma(-angle, *y);
+        }
+    }
+    let word =
+        |value: R| bytemuck::cast_slice(&[value]).iter().fold(0, |word, half: &u32| word ^ half);
+    let digest = |points: &[(R, R)]| {
+        let words = points.iter().flat_map(|&(x, y)| [word(x), word(y)]);
+        words.fold(0u32, |digest, word| digest.wrapping_mul(31).wrapping_add(word))
+    };
+    points.windows(lanes).map(digest).collect()
+}
+
+impl<R: Real> Work for Circles<R> {
+    fn format(&self) -> &'static str {
+        R::FORMAT
+    }
+
+    fn largest_size(&self) -> u64 {
+        MOST_ITEMS / self.results(1)
+    }
+
+    fn results(&self, size: u64) -> u64 {
+        size * self.groups * self.group_size
+    }
+
+    fn operations(&self, size: u64) -> f64 {
+        4.0 * self.results(size) as f64 * self.lanes as f64 * f64::from(self.steps)
+    }
+
+    fn expected(&self, _: u64) -> Vec<u32> {
+        self.expected.clone()
+    }
+
+    fn launch(&self, session: &Session, results: &Buffer, size: u64) -> Result<Duration> {
+        let arguments = [
+            Arg::Buffer(results),
+            Arg::Buffer(&self.starts),
+            Arg::value(&self.steps),
+            Arg::value(&self.angle),
+        ];
+        session.launch(&self.kernel, size * self.groups, &arguments)
+    }
+}

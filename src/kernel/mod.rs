@@ -1,0 +1,99 @@
+//! The test kernels. All of this runs in a child, which carries out one order after another.
+//!
+//! A rate is reported only for work whose every result was compared with what it should be.
+
+mod arithmetic;
+mod bench;
+mod cl;
+mod copies;
+mod flops;
+mod latency;
+mod memory;
+mod pattern;
+mod tally;
+mod tensor;
+
+use std::io::{self, BufRead, Write};
+use std::sync::mpsc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use self::bench::{Bench, Stop};
+use self::cl::Session;
+pub use self::tensor::TensorPath;
+use crate::model::{ClDevice, Finding, Test, Text, Verdict};
+use crate::{helper, protocol};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Order {
+    pub test: Test,
+    pub device: ClDevice,
+    /// The receiver of `p2p`.
+    pub peer: Option<ClDevice>,
+    /// The most device memory that the test may take.
+    pub budget_bytes: u64,
+    /// In place of the test's own duration.
+    pub seconds: Option<f64>,
+    pub inject_fault: bool,
+    pub tensor_path: Option<TensorPath>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Report {
+    /// Also a sign of life.
+    Progress {
+        done: f32,
+        note: Text,
+    },
+    Done(Verdict, Finding),
+}
+
+/// Takes orders on standard input, and exits at once when that closes.
+pub fn serve() -> Result<()> {
+    let (sender, orders) = mpsc::channel();
+    std::thread::spawn(move || {
+        for line in io::stdin().lock().lines().map_while(Result::ok) {
+            let _ = sender.send(line);
+        }
+        helper::exit_now(0);
+    });
+    // Making a context takes longer than most tests, so one serves them all.
+    let mut session = None;
+    for line in orders {
+        report(&match carry_out(&serde_json::from_str(&line)?, &mut session) {
+            Ok(finding) => Report::Done(Verdict::Pass, finding),
+            Err(error) => {
+                let verdict = error.downcast_ref().map_or(Verdict::Error, Stop::verdict);
+                Report::Done(verdict, Finding::saying(error))
+            }
+        })?;
+    }
+    Ok(())
+}
+
+fn carry_out(order: &Order, session: &mut Option<Session>) -> Result<Finding> {
+    let session = match session {
+        Some(session) => session,
+        None => session.insert(Session::open(&order.device)?),
+    };
+    let bench = Bench::new(session, order);
+    match order.test {
+        Test::Fp32 => arithmetic::rate(&bench, flops::load::<f32>(&bench)?),
+        Test::Fp64 => arithmetic::rate(&bench, flops::load::<f64>(&bench)?),
+        Test::Tensor => arithmetic::rate(&bench, tensor::load(&bench)?),
+        Test::Repeat => arithmetic::repeat(&bench),
+        Test::Burn => arithmetic::burn(&bench),
+        Test::Bandwidth => memory::bandwidth(&bench),
+        Test::Memory => memory::patterns(&bench),
+        Test::Alloc => memory::largest_buffer(&bench),
+        Test::Transfer => copies::with_host(&bench),
+        Test::P2p => copies::to_peer(&bench),
+        Test::Latency => latency::measure(&bench),
+    }
+}
+
+fn report(report: &Report) -> Result<()> {
+    Ok(io::stdout().write_all(&protocol::to_line(report)?)?)
+}

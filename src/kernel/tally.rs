@@ -1,0 +1,59 @@
+//! Runs the kernels of `check.cl` that check data, and reads their verdict.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+
+use super::bench::Stop;
+use super::cl::{Arg, Buffer, Code, Kernel, Session, WORD};
+
+/// Groups done, wrong words, then four records of a word's number and its wrong bits.
+const WORDS: usize = 2 + 3 * 4;
+
+pub fn kernel(session: &Session, name: &str) -> Result<Kernel> {
+    let options = &format!("-DGROUP={}", session.group_size);
+    session.kernel(&Code::OpenCl { source: include_str!("check.cl"), options }, name)
+}
+
+pub struct Checker<'a> {
+    session: &'a Session,
+    kernel: Kernel,
+    tally: Buffer,
+    /// Counts on from launch to launch, which saves clearing it.
+    groups_done: u32,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(session: &'a Session, name: &str) -> Result<Self> {
+        let (kernel, tally) = (kernel(session, name)?, session.buffer_of(&[0; WORDS])?);
+        Ok(Self { session, kernel, tally, groups_done: 0 })
+    }
+
+    /// Errs unless every group ran and found nothing wrong.
+    pub fn run<'b>(
+        &'b mut self,
+        groups: u64,
+        arguments: impl IntoIterator<Item = Arg<'b>>,
+    ) -> Result<Duration> {
+        let arguments = [Arg::Buffer(&self.tally)].into_iter().chain(arguments).collect_vec();
+        let took = self.session.launch(&self.kernel, groups, &arguments)?;
+        self.groups_done = self.groups_done.wrapping_add(groups as u32);
+        let mut tally = [0; WORDS];
+        self.session.read(&self.tally, 0, &mut tally)?;
+        match tally {
+            [done, 0, ..] if done == self.groups_done => Ok(took),
+            [_, 0, ..] => bail!(Stop::WrongData("the device left part of the work undone".into())),
+            [_, wrong, records @ ..] => {
+                let describe = |&[low, high, bits]: &[u32; 3]| {
+                    let word = u64::from(high) << 32 | u64::from(low);
+                    format!("offset {:#x} bits {bits:#010x}", word.wrapping_mul(WORD))
+                };
+                let places =
+                    records.as_chunks().0.iter().take(wrong as usize).map(describe).join(", ");
+                let words = if wrong == 1 { "word" } else { "words" };
+                bail!(Stop::WrongData(format!("{wrong} wrong {words}: {places}")))
+            }
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The tensor-core load, through PTX on NVIDIA GPUs.
+//!
+//! Tensor cores round in ways that are not documented, so the product is arranged to need no
+//! rounding. Operands are random whole numbers. Each round adds `A·B` and then `(E - A)·B`, where
+//! `E` has one 1 in each row. After `n` rounds the result is exactly `n·E·B`, and one wrong
+//! product anywhere stays in it.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use half::{bf16, f16};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::arithmetic::{Load, Work};
+use super::bench::{Bench, Stop};
+use super::cl::{Arg, Buffer, Code, Kernel, Session};
+
+const ROWS: usize = 128;
+const COLUMNS: usize = 256;
+const DEPTH: usize = 16;
+const THREADS: usize = 256;
+/// Rounds between waits for the tensor cores, and in a launch of size 1.
+const BATCH: u64 = 8;
+/// Keeps every sum below 2^24, where FP32 holds whole numbers exactly.
+const MOST_ROUNDS: u64 = 32_768;
+const COMPUTE_CAPABILITY_NV: [u32; 2] = [0x4000, 0x4001];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+pub enum TensorPath {
+    Wgmma,
+    Mma,
+    Turing,
+}
+
+struct Product {
+    path: TensorPath,
+    kernel: Kernel,
+    operands: Buffer,
+    /// `E·B`, in the order that a work-group stores it.
+    one_round: Vec<i32>,
+    groups: u64,
+}
+
+pub fn load<'a>(bench: &'a Bench<'a>) -> Result<Load<'a>> {
+    let session = bench.session;
+    let [Some(major), Some(minor)] = COMPUTE_CAPABILITY_NV.map(|name| session.query::<u32>(name))
+    else {
+        bail!(Stop::Unsupported("tensor cores are reached through PTX, which only NVIDIA runs"))
+    };
+    ensure!((major, minor) >= (7, 5), Stop::Unsupported("needs a Turing GPU or a later one"));
+    let path = bench.order.tensor_path.unwrap_or(match major {
+        9 => TensorPath::Wgmma,
+        7 => TensorPath::Turing,
+        _ => TensorPath::Mma,
+    });
+    let mma = |options| Code::OpenCl { source: include_str!("mma.cl"), options };
+    let (code, accumulators, groups) = match path {
+        TensorPath::Wgmma => (Code::Ptx(&wgmma_ptx()), 128, session.compute_units),
+        TensorPath::Mma => (mma(""), 32, 2 * session.compute_units),
+        TensorPath::Turing => (mma("-DTURING"), 32, 2 * session.compute_units),
+    };
+
+    let random_row = |_| [(); DEPTH].map(|()| fastrand::i32(-255..=255));
+    let (a, b) =
+        ((0..ROWS).map(random_row).collect_vec(), (0..COLUMNS).map(random_row).collect_vec());
+    let ones = (0..ROWS).map(|_| fastrand::usize(..DEPTH)).collect_vec();
+    let rest = (a.iter().zip(&ones))
+        .map(|(row, &one)| std::array::from_fn(|k| i32::from(k == one) - row[k]))
+        .collect_vec();
+    let entry = |(accumulator, thread): (usize, usize)| {
+        let row = thread / 32 * 16 + thread % 32 / 4 + accumulator / 2 % 2 * 8;
+        let column = accumulator / 4 * 8 + thread % 4 * 2 + accumulator % 2;
+        b[column][ones[row]]
+    };
+    let operands = [&b, &a, &rest].into_iter().flat_map(|matrix| pack(matrix, path)).collect_vec();
+    let product = Product {
+        kernel: session.kernel(&code, "multiply")?,
+        operands: session.buffer_of(&operands)?,
+        one_round: (0..accumulators).cartesian_product(0..THREADS).map(entry).collect(),
+        path,
+        groups,
+    };
+    Load::new(bench, product)
+}
+
+/// Lays a matrix out as the tensor cores read it: in blocks of 8 rows by 8 values.
+fn pack(matrix: &[[i32; DEPTH]], path: TensorPath) -> impl Iterator<Item = u32> {
+    let bits = move |&value: &i32| match path {
+        TensorPath::Turing => f16::from_f32(value as f32).to_bits(),
+        _ => bf16::from_f32(value as f32).to_bits(),
+    };
+    let blocks = matrix.chunks(8).cartesian_product([0..8, 8..DEPTH]);
+    let values =
+        blocks.flat_map(|(rows, half)| rows.iter().flat_map(move |row| &row[half.clone()]));
+    values.map(bits).tuples().map(|(low, high)| u32::from(low) | u32::from(high) << 16)
+}
+
+fn wgmma_ptx() -> String {
+    let each = |line: fn(usize) -> String| (0..128).map(line).join("\n");
+    let all = (0..128).map(|n| format!("%d{n}")).join(", ");
+    let multiply = |a| {
+        format!(
+            "wgmma.mma_async.sync.aligned.m64n256k16.f32.bf16.bf16 {{{all}}}, {a}, %b, 1, 1, 1, 0, 0;\n"
+        )
+    };
+    include_str!("wgmma.ptx")
+        .replace("@CLEAR@", &each(|n| format!("mov.f32 %d{n}, 0f00000000;")))
+        .replace("@ROUNDS@", &["%a0", "%a1"].map(multiply).concat().repeat(BATCH as usize))
+        .replace("@BATCH@", &BATCH.to_string())
+        .replace("@STORE@", &each(|n| format!("st.global.f32 [%to+{}], %d{n};", 4 * THREADS * n)))
+}
+
+impl Work for Product {
+    fn format(&self) -> &'static str {
+        match self.path {
+            TensorPath::Wgmma => "BF16 through wgmma",
+            TensorPath::Mma => "BF16 through mma.sync",
+            TensorPath::Turing => "FP16 through mma.sync",
+        }
+    }
+
+    fn largest_size(&self) -> u64 {
+        MOST_ROUNDS / BATCH
+    }
+
+    fn results(&self, _: u64) -> u64 {
+        self.groups * self.one_round.len() as u64
+    }
+
+    fn operations(&self, size: u64) -> f64 {
+        // Two products a round, each with a multiplication and an addition at every depth.
+        (self.results(size) * size * BATCH) as f64 * 4.0 * DEPTH as f64
+    }
+
+    fn expected(&self, size: u64) -> Vec<u32> {
+        let rounds = (size * BATCH) as i32;
+        self.one_round.iter().map(|value| ((value * rounds) as f32).to_bits()).collect()
+    }
+
+    fn launch(&self, session: &Session, results: &Buffer, size: u64) -> Result<Duration> {
+        ensure!(session.group_size == THREADS as u64, "the device's work-groups are too small");
+        let rounds = (size * BATCH) as u32;
+        let arguments = [Arg::Buffer(results), Arg::Buffer(&self.operands), Arg::value(&rounds)];
+        session.launch(&self.kernel, self.groups, &arguments)
+    }
+}

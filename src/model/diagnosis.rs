@@ -1,0 +1,37 @@
+//! What `gputop doctor` finds.
+
+use serde::{Deserialize, Serialize};
+
+use super::Text;
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Severity {
+    Ok,
+    Note,
+    Warning,
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Check {
+    /// Stays the same from release to release.
+    pub id: Text,
+    pub severity: Severity,
+    pub message: Text,
+    pub remedy: Option<Text>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Diagnosis {
+    pub checks: Vec<Check>,
+}
+
+impl Diagnosis {
+    pub fn has_error(&self) -> bool {
+        self.checks.iter().any(|check| check.severity == Severity::Error)
+    }
+}

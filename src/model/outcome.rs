@@ -1,0 +1,175 @@
+//! The test kernels, and what running one comes to.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumMessage, EnumString, VariantArray};
+
+use super::{Gpu, Process, Text};
+
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    Serialize,
+    Deserialize,
+    Display,
+    EnumMessage,
+    EnumString,
+    VariantArray,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Test {
+    /// Single-precision arithmetic
+    Fp32,
+    /// Double-precision arithmetic
+    Fp64,
+    /// Tensor cores, on NVIDIA GPUs
+    Tensor,
+    /// Memory read and write rates
+    Bandwidth,
+    /// Copies to and from the host
+    Transfer,
+    /// Time to launch a kernel
+    Latency,
+    /// The same work many times, bit for bit
+    Repeat,
+    /// The largest buffer that really works
+    Alloc,
+    /// Patterns over all free memory
+    Memory,
+    /// Copies between each pair of GPUs
+    P2p,
+    /// Sustained load, heat and power
+    Burn,
+}
+
+impl Test {
+    pub const QUICK: &[Self] =
+        &[Self::Fp32, Self::Fp64, Self::Bandwidth, Self::Transfer, Self::Latency];
+
+    /// Whether it measures something that GPUs share, and so runs on one at a time.
+    pub fn needs_quiet(self) -> bool {
+        matches!(self, Self::Transfer | Self::Latency | Self::P2p)
+    }
+
+    /// Why the user must agree before this runs on `gpu`, to follow the GPU's name.
+    pub fn concern(self, gpu: &Gpu) -> Option<String> {
+        let jobs: Vec<_> = gpu.compute_processes().collect();
+        let is_heavy = matches!(self, Self::Memory | Self::Alloc | Self::Burn);
+        if let Some(claim) = &gpu.claim {
+            Some(format!("is {claim}"))
+        } else if !jobs.is_empty() {
+            Some(format!("is used by {}", Process::describe_some(&jobs)))
+        } else if gpu.hidden_memory().is_some() {
+            Some("is used by processes that cannot be seen from here".into())
+        } else {
+            (is_heavy && gpu.drives_display()).then(|| "drives a display".into())
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum Verdict {
+    Pass,
+    /// The device gave wrong data.
+    Fail,
+    Skipped,
+    /// The test could not be finished.
+    #[serde(other)]
+    Error,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub test: Test,
+    /// A displayed index, or `cl:N`.
+    pub gpu: Text,
+    /// The receiving GPU of `p2p`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peer: Option<Text>,
+    pub verdict: Verdict,
+    #[serde(flatten)]
+    pub finding: Finding,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Finding {
+    pub value: Option<f64>,
+    pub unit: Option<Text>,
+    pub percent_of_peak: Option<f64>,
+    pub detail: Text,
+    /// What probably holds a low rate down.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Text>,
+    /// Of the bits that `repeat` computed; the same on every sound device.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<Text>,
+    /// Further numbers, with the unit in the key.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub figures: BTreeMap<Text, f64>,
+}
+
+impl Finding {
+    pub fn measured(value: f64, unit: &str, detail: impl Into<Text>) -> Self {
+        Self { value: Some(value), unit: Some(unit.into()), ..Self::saying(detail) }
+    }
+
+    pub fn saying(detail: impl Into<Text>) -> Self {
+        Self { detail: detail.into(), ..Self::default() }
+    }
+
+    pub fn with(mut self, key: &str, figure: f64) -> Self {
+        self.figures.insert(key.into(), figure);
+        self
+    }
+
+    /// Such as `65.1 TFLOP/s`.
+    pub fn rate(&self) -> String {
+        self.value.zip(self.unit.as_ref()).map_or_else(String::new, |(value, unit)| {
+            let decimals = (2.0 - value.log10().floor()).clamp(0.0, 4.0) as usize;
+            format!("{value:.decimals$} {unit}")
+        })
+    }
+
+    /// The share of peak, the detail and the likely cause, in one line.
+    pub fn remarks(&self) -> String {
+        let share = self.percent_of_peak.map(|percent| format!("{percent:.0}% of peak"));
+        let detail = Some(self.detail.to_string()).filter(|detail| !detail.is_empty());
+        let cause = self.cause.as_ref().map(|cause| format!("low: {cause}"));
+        [share, cause, detail].into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+}
+
+impl Outcome {
+    /// Such as `0`, or `0>1` for a copy.
+    pub fn place(&self) -> String {
+        self.peer.as_ref().map_or(self.gpu.to_string(), |peer| format!("{}>{peer}", self.gpu))
+    }
+}
+
+/// A test that is under way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Progress {
+    pub running: Test,
+    pub gpu: Text,
+    /// From 0 to 1.
+    pub done: f32,
+    pub seconds_left: Option<u64>,
+    pub note: Text,
+}
+
+/// A line of `gputop test --json`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum TestNews {
+    Progress(Progress),
+    Outcome(Outcome),
+}

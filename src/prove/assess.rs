@@ -1,0 +1,178 @@
+//! Sets a rate against the card's peak, and names what held it down. Pure.
+
+use itertools::Itertools;
+
+use crate::model::{Finding, Gpu, Metric, Process, Test, Throttle};
+
+/// What the collector saw of one GPU while one test ran.
+#[derive(Default)]
+pub struct Telemetry {
+    hottest: Option<f64>,
+    watts: Vec<f64>,
+    lowest_clock: Option<f64>,
+    link: Option<(f64, f64)>,
+    throttles: Vec<Throttle>,
+}
+
+impl Telemetry {
+    pub fn observe(&mut self, gpu: &Gpu) {
+        let reading = |metric| gpu.readings.get(metric);
+        self.hottest =
+            self.hottest.into_iter().chain(reading(Metric::Temperature)).reduce(f64::max);
+        self.link = reading(Metric::PcieGeneration).zip(reading(Metric::PcieWidth));
+        // Readings from before the load arrived would hide what it does.
+        if reading(Metric::Utilization).is_none_or(|percent| percent >= 50.0) {
+            self.watts.extend(reading(Metric::Power));
+            self.lowest_clock =
+                self.lowest_clock.into_iter().chain(reading(Metric::CoreClock)).reduce(f64::min);
+        }
+        self.throttles.extend(gpu.throttle.iter().flatten());
+        self.throttles = self.throttles.iter().copied().unique().collect();
+    }
+
+    fn typical_watts(&self) -> Option<f64> {
+        self.watts.iter().copied().sorted_by(f64::total_cmp).nth(self.watts.len() / 2)
+    }
+
+    /// Such as `71°C, 698W of 700W, 1410 MHz, power cap`.
+    pub fn summary(&self, gpu: &Gpu) -> String {
+        let limit = gpu.readings.get(Metric::PowerLimit).map(|watts| format!(" of {watts:.0}W"));
+        let parts = [
+            self.hottest.map(|celsius| format!("{celsius:.0}°C")),
+            self.typical_watts().map(|watts| format!("{watts:.0}W{}", limit.unwrap_or_default())),
+            self.lowest_clock.map(|mhz| format!("{mhz:.0} MHz")),
+        ];
+        parts.into_iter().flatten().chain(self.throttles.iter().map(Throttle::to_string)).join(", ")
+    }
+}
+
+/// `gpu` is as it stood before the tests began.
+pub fn assess(finding: &mut Finding, test: Test, gpu: &Gpu, seen: &Telemetry) {
+    if test == Test::Burn {
+        let figures = [
+            ("hottest_celsius", seen.hottest),
+            ("power_watts", seen.typical_watts()),
+            ("power_limit_watts", gpu.readings.get(Metric::PowerLimit)),
+            ("lowest_clock_mhz", seen.lowest_clock),
+        ];
+        finding
+            .figures
+            .extend(figures.into_iter().filter_map(|(key, value)| Some((key.into(), value?))));
+        let parts = [finding.detail.to_string(), seen.summary(gpu)];
+        finding.detail = parts.iter().filter(|part| !part.is_empty()).join("; ").into();
+    }
+    let Some((value, peak)) = finding.value.zip(peak(test, gpu)) else { return };
+    let percent = 100.0 * value / peak;
+    finding.percent_of_peak = Some((10.0 * percent).round() / 10.0);
+    let usual = if matches!(test, Test::Fp32 | Test::Fp64) { 80.0 } else { 70.0 };
+    finding.cause = (percent < usual).then(|| cause(test, gpu, seen).into());
+}
+
+/// In the test's own unit, where the driver gives enough to derive it.
+fn peak(test: Test, gpu: &Gpu) -> Option<f64> {
+    let reading = |metric| gpu.readings.get(metric).filter(|&value| value > 0.0);
+    let fp32 = || Some(2.0 * reading(Metric::Cores)? * reading(Metric::CoreClockMax)? / 1e6);
+    match test {
+        Test::Fp32 => fp32(),
+        Test::Fp64 => Some(
+            fp32()?
+                / match gpu.compute_capability? {
+                    (6..=10, 0) => 2.0,
+                    (5, _) | (6, 1) | (7, 5) => 32.0,
+                    (8 | 12, _) => 64.0,
+                    _ => return None,
+                },
+        ),
+        // The tensor rate of other chips depends on the product that they are sold in.
+        Test::Tensor | Test::Burn => {
+            Some(16.0 * fp32()?).filter(|_| matches!(gpu.compute_capability, Some((8 | 9, 0))))
+        }
+        Test::Bandwidth | Test::Memory => {
+            Some(reading(Metric::MemoryBusWidth)? / 4.0 * reading(Metric::MemoryClockMax)? / 1e3)
+        }
+        Test::Transfer => {
+            let per_lane = [0.25, 0.5, 0.985, 1.969, 3.938, 7.563];
+            let generation = reading(Metric::PcieGenerationMax)? as usize;
+            Some(per_lane.get(generation.checked_sub(1)?)? * reading(Metric::PcieWidthMax)?)
+        }
+        Test::Latency | Test::Repeat | Test::Alloc | Test::P2p => None,
+    }
+}
+
+fn cause(test: Test, gpu: &Gpu, seen: &Telemetry) -> String {
+    let (jobs, reading) =
+        (gpu.compute_processes().collect_vec(), |metric| gpu.readings.get(metric));
+    let lanes = seen.link.map(|(_, lanes)| lanes).or(reading(Metric::PcieWidth));
+    let narrow = lanes.zip(reading(Metric::PcieWidthMax)).filter(|(now, best)| now < best);
+    let slow = seen
+        .lowest_clock
+        .zip(reading(Metric::CoreClockMax))
+        .filter(|(now, best)| *now < 0.9 * best);
+    match (test, narrow, slow) {
+        _ if !jobs.is_empty() => {
+            format!("the GPU is shared with {}", Process::describe_some(&jobs))
+        }
+        (Test::Transfer, Some((now, best)), _) => format!("the link has {now} of its {best} lanes"),
+        (Test::Transfer, ..) => "the host's memory is busy, or on a far NUMA node".into(),
+        _ if !seen.throttles.is_empty() => {
+            format!("throttled ({})", seen.throttles.iter().join(", "))
+        }
+        (_, _, Some((now, best))) => format!("the clock ran at {now} of {best} MHz"),
+        _ => "no cause was seen; `gputop test burn` shows the clocks under load".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Role;
+    use crate::model::fixtures::{gpu, process};
+
+    fn h100() -> Gpu {
+        let mut gpu = Gpu { compute_capability: Some((9, 0)), ..gpu(0, "nvidia") };
+        for (metric, value) in [
+            (Metric::Cores, 16_896),
+            (Metric::CoreClockMax, 1980),
+            (Metric::MemoryBusWidth, 5120),
+            (Metric::MemoryClockMax, 2619),
+            (Metric::PcieGenerationMax, 5),
+            (Metric::PcieWidthMax, 16),
+        ] {
+            gpu.readings.set(metric, Ok(value.into()));
+        }
+        gpu
+    }
+
+    fn cause_of(test: Test, value: f64, change: impl Fn(&mut Gpu)) -> Option<String> {
+        let (mut gpu, mut seen, mut finding) =
+            (h100(), Telemetry::default(), Finding::measured(value, "", ""));
+        change(&mut gpu);
+        seen.observe(&gpu);
+        assess(&mut finding, test, &gpu, &seen);
+        finding.cause.map(|cause| cause.to_string())
+    }
+
+    #[test]
+    fn peaks_match_the_data_sheet() {
+        let tests = [Test::Fp32, Test::Fp64, Test::Bandwidth, Test::Transfer];
+        assert_eq!(
+            tests.map(|test| peak(test, &h100()).unwrap().round()),
+            [67.0, 33.0, 3352.0, 63.0]
+        );
+        assert_eq!(peak(Test::Fp32, &gpu(0, "amdgpu")), None);
+    }
+
+    #[test]
+    fn only_a_low_rate_gets_a_cause() {
+        let hot = |gpu: &mut Gpu| gpu.throttle = Some(vec![Throttle::Thermal]);
+        assert_eq!(cause_of(Test::Fp32, 65.0, hot), None);
+        assert_eq!(cause_of(Test::Fp32, 30.0, hot).unwrap(), "throttled (thermal)");
+        let narrow = |gpu: &mut Gpu| gpu.readings.set(Metric::PcieWidth, Ok(4.0));
+        assert_eq!(
+            cause_of(Test::Transfer, 13.0, narrow).unwrap(),
+            "the link has 4 of its 16 lanes"
+        );
+        let shared = |gpu: &mut Gpu| gpu.processes.push(process(7, Role::Compute, 1));
+        assert!(cause_of(Test::Bandwidth, 900.0, shared).unwrap().contains("pid 7"));
+    }
+}

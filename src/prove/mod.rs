@@ -1,0 +1,8 @@
+//! Runs test kernels on GPUs: decides where, watches the children, and judges the rates.
+
+mod assess;
+mod runner;
+mod subject;
+
+pub use runner::{Plan, run};
+pub use subject::Subject;

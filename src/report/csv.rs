@@ -1,0 +1,132 @@
+//! Snapshots as CSV, with the columns that the user chooses.
+
+use std::io::Write;
+use std::str::FromStr;
+
+use anyhow::Result;
+use itertools::Itertools;
+
+use crate::model::{Gpu, Metric, Process, Snapshot};
+use crate::settings::unknown;
+
+pub const DEFAULT_COLUMNS: &str = "time,host,index,id,name,state,selection,status,\
+    utilization_percent,memory_used_bytes,memory_total_bytes,temperature_celsius,power_watts,processes";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Column {
+    name: &'static str,
+    source: Source,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Source {
+    Host(fn(&Snapshot) -> String),
+    Gpu(fn(&Gpu) -> String),
+    Metric(Metric),
+    /// Any such column makes it one row for each process.
+    Process(fn(&Process) -> String),
+}
+
+const FACTS: &[(&str, Source)] = &[
+    ("time", Source::Host(|snapshot| snapshot.time.to_string())),
+    ("host", Source::Host(|snapshot| snapshot.host.to_string())),
+    ("index", Source::Gpu(|gpu| gpu.index.to_string())),
+    ("id", Source::Gpu(|gpu| gpu.id.to_string())),
+    ("pci", Source::Gpu(|gpu| or_empty(gpu.pci))),
+    ("vendor", Source::Gpu(|gpu| gpu.vendor.to_string())),
+    ("name", Source::Gpu(|gpu| gpu.name.to_string())),
+    ("state", Source::Gpu(|gpu| gpu.state.to_string())),
+    ("selection", Source::Gpu(|gpu| gpu.selection.to_string())),
+    ("status", Source::Gpu(|gpu| gpu.status.to_string())),
+    ("processes", Source::Gpu(|gpu| gpu.processes.iter().map(Process::describe).join("; "))),
+    ("pid", Source::Process(|process| process.pid.to_string())),
+    ("user", Source::Process(|process| or_empty(process.user.as_ref()))),
+    ("role", Source::Process(|process| process.role.to_string())),
+    ("job", Source::Process(|process| or_empty(process.job.as_ref()))),
+    ("command", Source::Process(|process| or_empty(process.command.as_ref()))),
+    ("process_memory_bytes", Source::Process(|process| or_empty(process.memory_bytes))),
+    (
+        "process_utilization_percent",
+        Source::Process(|process| or_empty(process.utilization_percent)),
+    ),
+];
+
+fn or_empty(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+impl FromStr for Column {
+    type Err = String;
+
+    fn from_str(wanted: &str) -> Result<Self, String> {
+        let metrics = Metric::ALL.iter().map(|&metric| (metric.key(), Source::Metric(metric)));
+        let all = FACTS.iter().copied().chain(metrics);
+        let found = all.clone().find(|(name, _)| *name == wanted.trim());
+        let (name, source) =
+            found.ok_or_else(|| unknown("column", wanted, all.map(|(name, _)| name)))?;
+        Ok(Self { name, source })
+    }
+}
+
+pub struct Table<W: Write> {
+    writer: ::csv::Writer<W>,
+    columns: Vec<Column>,
+}
+
+impl<W: Write> Table<W> {
+    pub fn new(output: W, columns: Vec<Column>) -> Result<Self> {
+        let mut writer = ::csv::Writer::from_writer(output);
+        writer.write_record(columns.iter().map(|column| column.name))?;
+        Ok(Self { writer, columns })
+    }
+
+    pub fn add(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let by_process =
+            self.columns.iter().any(|column| matches!(column.source, Source::Process(_)));
+        for gpu in &snapshot.gpus {
+            let processes = gpu.processes.iter().filter(|_| by_process).map(Some);
+            for process in processes.pad_using(1, |_| None) {
+                self.writer.write_record(self.columns.iter().map(|column| {
+                    inert(match column.source {
+                        Source::Host(cell) => cell(snapshot),
+                        Source::Gpu(cell) => cell(gpu),
+                        Source::Metric(metric) => {
+                            or_empty(gpu.readings.get(metric).map(|_| gpu.readings.json(metric)))
+                        }
+                        Source::Process(cell) => process.map(cell).unwrap_or_default(),
+                    })
+                }))?;
+            }
+        }
+        Ok(self.writer.flush()?)
+    }
+}
+
+/// Spreadsheets run a cell that begins like a formula, and some split cells at semicolons.
+fn inert(cell: String) -> String {
+    let defuse =
+        |part: &str| match part.trim_start_matches([' ', '"']).starts_with(['=', '+', '-', '@']) {
+            true => format!("'{part}"),
+            false => part.to_owned(),
+        };
+    cell.split(';').map(defuse).join(";")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Role;
+    use crate::model::fixtures::{machine, process};
+
+    #[test]
+    fn unknown_is_empty_and_a_command_is_never_a_formula() {
+        let mut snapshot = machine(&["nvidia", "nvidia"]);
+        let command = Some(" =HYPERLINK(\"x\");@SUM(1)".into());
+        snapshot.gpus[0].processes.push(Process { command, ..process(7, Role::Compute, 1) });
+        let columns = ["index", "power_watts", "command"].map(|name| name.parse().unwrap());
+        let mut output = Vec::new();
+        Table::new(&mut output, columns.into()).unwrap().add(&snapshot).unwrap();
+        let expected = "index,power_watts,command\n0,,\"' =HYPERLINK(\"\"x\"\");'@SUM(1)\"\n1,,\n";
+        assert_eq!(String::from_utf8(output).unwrap(), expected);
+    }
+}

@@ -1,0 +1,133 @@
+//! The plain tables of `gputop list`, and the cells that the dashboard shares with them.
+
+use itertools::Itertools;
+
+use super::table;
+use crate::model::units::{Units, or_dash, span};
+use crate::model::{Gpu, MemoryKind, Metric, Snapshot, SourceState, Usage};
+
+/// A reading with its unit, or a dash.
+pub fn reading(gpu: &Gpu, metric: Metric, units: Units) -> String {
+    or_dash(gpu.readings.get(metric).map(|value| units.show(metric.unit(), value)))
+}
+
+/// Such as `3.9G/79.6G`.
+pub fn memory(used: Option<u64>, total: Option<u64>, units: Units) -> String {
+    [used, total].map(|bytes| or_dash(bytes.map(|bytes| units.memory(bytes)))).join("/")
+}
+
+pub fn gpu_memory(gpu: &Gpu, units: Units) -> String {
+    memory(gpu.readings.whole(Metric::MemoryUsed), gpu.readings.whole(Metric::MemoryTotal), units)
+}
+
+pub fn watchdog(gpu: &Gpu) -> String {
+    match (gpu.readings.flag(Metric::Watchdog), gpu.readings.get(Metric::WatchdogTimeout)) {
+        (Some(true), Some(ms)) => format!("{}s", ms / 1000.0),
+        (flag, _) => or_dash(flag.map(|on| if on { "on" } else { "off" })),
+    }
+}
+
+/// Active and attached are separate facts; this names the stronger one that holds.
+pub fn display(gpu: &Gpu) -> &'static str {
+    match [Metric::DisplayActive, Metric::DisplayAttached].map(|fact| gpu.readings.flag(fact)) {
+        _ if gpu.drives_display() => "active",
+        [_, Some(true)] => "attached",
+        [Some(false), _] | [_, Some(false)] => "none",
+        _ => "-",
+    }
+}
+
+/// What qualifies a GPU's figures.
+pub fn caveats(gpu: &Gpu, units: Units) -> impl Iterator<Item = String> {
+    let hidden = gpu.hidden_memory().map(|bytes| units.memory(bytes));
+    let caveats = [
+        hidden.map(|size| format!("{size} is held by no process visible from here")),
+        gpu.processes_gap.map(|gap| gap.to_string()),
+    ];
+    caveats.into_iter().flatten()
+}
+
+pub fn render(snapshot: &Snapshot, units: Units) -> Vec<String> {
+    let mut lines = Vec::new();
+    if !snapshot.gpus.is_empty() {
+        let heading =
+            "GPU\tNAME\tUTIL\tMEMORY\tTEMP\tPOWER\tDISPLAY\tWATCHDOG\tBUFFER\tSELECTION\tSTATUS";
+        let rows = snapshot.gpus.iter().flat_map(|gpu| gpu_rows(gpu, units));
+        lines = table([heading.to_owned()].into_iter().chain(rows));
+    }
+    for group in &snapshot.groups {
+        lines.push(format!("{} {}: {}", group.kind, group.gpus.iter().join(","), group.evidence));
+    }
+    for gpu in &snapshot.gpus {
+        let notes = gpu.claim.iter().map(ToString::to_string).chain(caveats(gpu, units));
+        lines.extend(notes.map(|note| format!("GPU {}: {note}", gpu.index)));
+    }
+    lines.extend(troubles(snapshot));
+    if !snapshot.gpus.is_empty() {
+        lines.push(snapshot.programs_see.to_string());
+    }
+    let usages = Usage::all(&snapshot.gpus);
+    if !usages.is_empty() {
+        let heading = "PID\tUSER\tGPU:ROLE\tMEMORY\tGPU%\tTIME\tJOB\tCOMMAND".to_owned();
+        lines.push(String::new());
+        lines.extend(table(
+            [heading].into_iter().chain(usages.iter().map(|usage| process_row(usage, units))),
+        ));
+    }
+    lines
+}
+
+/// The sources that failed; with no GPU, also those that are merely absent.
+pub fn troubles(snapshot: &Snapshot) -> impl Iterator<Item = String> {
+    let troubled = snapshot.sources.iter().filter(|source| match source.state {
+        SourceState::Failed => true,
+        SourceState::Ok => false,
+        _ => snapshot.gpus.is_empty(),
+    });
+    troubled.map(|source| match &source.remedy {
+        Some(remedy) => format!("{}; {remedy}", source.describe()),
+        None => source.describe(),
+    })
+}
+
+fn gpu_rows(gpu: &Gpu, units: Units) -> impl Iterator<Item = String> {
+    let cell = |metric| reading(gpu, metric, units);
+    let shared = if gpu.memory_kind == MemoryKind::Shared { " shared" } else { "" };
+    let own = [
+        gpu.index.to_string(),
+        gpu.name.to_string(),
+        cell(Metric::Utilization),
+        gpu_memory(gpu, units) + shared,
+        cell(Metric::Temperature),
+        format!("{}/{}", cell(Metric::Power), cell(Metric::PowerLimit)),
+        display(gpu).into(),
+        watchdog(gpu),
+        cell(Metric::MaxAllocation),
+        gpu.selection.to_string(),
+        gpu.status.to_string(),
+    ];
+    let instances = gpu.mig_instances().iter().map(move |mig| {
+        let memory = memory(mig.memory_used_bytes, mig.memory_total_bytes, units);
+        let status = if mig.is_free(gpu) { "free" } else { "in use" };
+        format!(
+            "{}:{}\tMIG {}\t\t{memory}\t\t\t\t\t\t{}\t{status}",
+            gpu.index, mig.index, mig.profile, mig.selection
+        )
+    });
+    [own.join("\t")].into_iter().chain(instances)
+}
+
+fn process_row(usage: &Usage<'_>, units: Units) -> String {
+    let process = usage.process();
+    [
+        process.pid.to_string(),
+        or_dash(process.user.as_ref()),
+        usage.roles(),
+        or_dash(usage.memory_bytes().map(|bytes| units.memory(bytes))),
+        or_dash(usage.utilization_percent()),
+        or_dash(process.age_seconds.map(span)),
+        or_dash(process.job.as_ref()),
+        process.command_line().into(),
+    ]
+    .join("\t")
+}
