@@ -13,9 +13,14 @@ use tokio::process::Command;
 use crate::model::Text;
 
 /// Runs this very binary, even after an upgrade has replaced its file.
-pub fn command(arguments: &[&str]) -> Command {
+pub fn this_program(arguments: &[&str]) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("gputop").args(arguments);
+    command
+}
+
+pub fn command(arguments: &[&str]) -> Command {
+    let mut command = this_program(arguments);
     tether(&mut command);
     command
 }

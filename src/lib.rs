@@ -11,6 +11,7 @@ mod helper;
 mod paths;
 pub mod protocol;
 pub mod settings;
+pub mod theme;
 
 mod select;
 mod source;
@@ -25,6 +26,6 @@ pub mod report;
 pub mod app;
 pub mod ui;
 
-mod terminal;
+pub mod terminal;
 
 pub mod command;

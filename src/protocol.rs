@@ -86,17 +86,25 @@ pub enum Request {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray,
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumMessage, strum::VariantArray,
 )]
 #[strum(serialize_all = "UPPERCASE")]
 pub enum Signal {
+    /// Ask it to end
     Term,
+    /// Interrupt it, as Ctrl-C does
     Int,
+    /// End it at once
     Kill,
+    /// Hang up
     Hup,
+    /// Freeze it; it keeps its memory
     Stop,
+    /// Let a frozen process go on
     Cont,
+    /// Many jobs save a checkpoint on this
     Usr1,
+    /// The program decides
     Usr2,
 }
 

@@ -2,7 +2,7 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 
 use super::{BadUsage, Place, exit_code, print_json, print_lines};
 use crate::doctor::{self, Evidence};
@@ -17,7 +17,7 @@ pub async fn run(json: bool, place: &Place) -> Result<ExitCode> {
             place.snapshot(Purpose::Doctor).await?,
         )),
         [remote] => live::diagnose(remote).await?,
-        _ => bail!(BadUsage(anyhow!("the doctor sees one host at a time"))),
+        _ => bail!(BadUsage::saying("the doctor sees one host at a time")),
     };
     if json {
         print_json(&diagnosis)?;

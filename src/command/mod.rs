@@ -17,7 +17,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::place::Place;
@@ -94,6 +94,12 @@ enum Command {
 #[error("{0:#}")]
 struct BadUsage(anyhow::Error);
 
+impl BadUsage {
+    fn saying(advice: &'static str) -> Self {
+        Self(anyhow::Error::msg(advice))
+    }
+}
+
 pub fn main() -> ExitCode {
     match dispatch(Cli::parse()) {
         Ok(code) => code,
@@ -108,6 +114,8 @@ pub fn main() -> ExitCode {
 
 fn dispatch(Cli { command, dashboard, place }: Cli) -> Result<ExitCode> {
     let Some(command) = command else { return dashboard::run(dashboard, &place) };
+    let advice = "the options before the subcommand are the dashboard's; put its own after it";
+    ensure!(dashboard == dashboard::Args::default(), BadUsage::saying(advice));
     if !matches!(command, Command::List(_) | Command::Topology) {
         place.ensure_live()?;
     }

@@ -43,13 +43,13 @@ impl Place {
 
     pub fn ensure_local(&self) -> Result<()> {
         let advice = "this command acts on this machine; run it there with `ssh HOST gputop ...`";
-        ensure!(!self.is_remote(), BadUsage(anyhow!(advice)));
+        ensure!(!self.is_remote(), BadUsage::saying(advice));
         Ok(())
     }
 
     pub fn ensure_live(&self) -> Result<()> {
         let advice = "--demo and --replay go with the dashboard, `list` and `topology`";
-        ensure!(!self.demo && self.replay.is_none(), BadUsage(anyhow!(advice)));
+        ensure!(!self.demo && self.replay.is_none(), BadUsage::saying(advice));
         Ok(())
     }
 

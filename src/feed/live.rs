@@ -26,6 +26,7 @@ pub enum Update {
     Down(Text),
 }
 
+#[derive(Clone, Debug, PartialEq)]
 pub enum Control {
     Request(Request),
     /// Ends the collector, which releases the driver.

@@ -13,6 +13,13 @@ use crate::select::shell::Shell;
 
 const NOT_INSTALLED: i32 = 127;
 const BAD_USAGE: i32 = 2;
+const SSH_OPTIONS: [&str; 5] = [
+    "BatchMode=yes",
+    "ConnectTimeout=8",
+    "ServerAliveInterval=5",
+    "ClearAllForwardings=yes",
+    "RemoteCommand=none",
+];
 
 #[derive(Clone, Debug)]
 pub enum Origin {
@@ -21,15 +28,33 @@ pub enum Origin {
 }
 
 impl Origin {
+    pub fn host(&self) -> Option<&str> {
+        match self {
+            Self::Local { .. } => None,
+            Self::Ssh(host) => Some(host.as_str()),
+        }
+    }
+
     /// Runs `gputop ARGUMENTS` there, with its three streams piped.
     pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.gputop(arguments, "-T");
+        helper::tether(&mut command);
+        command
+    }
+
+    /// Runs `gputop ARGUMENTS` there, on this terminal.
+    pub fn interactive(&self, arguments: &[&str]) -> Command {
+        self.gputop(arguments, "-t")
+    }
+
+    fn gputop(&self, arguments: &[&str], terminal_flag: &str) -> Command {
         match self {
             Self::Local { sysroot } => {
-                let mut command = helper::command(arguments);
+                let mut command = helper::this_program(arguments);
                 command.envs(sysroot.iter().map(|root| ("GPUTOP_SYSROOT", root)));
                 command
             }
-            Self::Ssh(host) => ssh(host, arguments),
+            Self::Ssh(host) => ssh(host, arguments, terminal_flag),
         }
     }
 
@@ -52,32 +77,16 @@ impl Origin {
     }
 }
 
-fn ssh(host: &HostName, arguments: &[&str]) -> Command {
+fn ssh(host: &HostName, arguments: &[&str], terminal_flag: &str) -> Command {
     // The login shell may be fish or csh, so the script goes to `sh`. `echo` ends a banner's
     // last line, and intel-gpu-tools has a gputop too, so the user's own folders come first.
     let script = r#"echo; PATH="$HOME/.cargo/bin:$HOME/.local/bin:$PATH"; exec gputop "$@""#;
     let arguments = arguments.iter().map(|argument| Shell::Bash.quote(argument)).join(" ");
     let mut command = Command::new("ssh");
-    command.args([
-        "-T",
-        "-o",
-        "BatchMode=yes",
-        "-o",
-        "ConnectTimeout=8",
-        "-o",
-        "ServerAliveInterval=5",
-    ]);
-    command.args([
-        "-o",
-        "ClearAllForwardings=yes",
-        "-o",
-        "RemoteCommand=none",
-        "--",
-        host.as_str(),
-    ]);
+    command.args(SSH_OPTIONS.iter().flat_map(|option| ["-o", option]));
+    command.args([terminal_flag, "--", host.as_str()]);
     command.arg(format!("sh -c '{script}' sh {arguments}"));
     // A jump host's ssh does not inherit BatchMode; this keeps its prompts off the terminal too.
     command.env("SSH_ASKPASS_REQUIRE", "force").env("SSH_ASKPASS", "false");
-    helper::tether(&mut command);
     command
 }

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::model::{GpuId, Process, Role, Snapshot};
 use crate::select::target;
 
-#[derive(Clone, Debug, Default, clap::Args)]
+#[derive(Clone, Debug, Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Filters")]
 pub struct Filter {
     /// Show only these GPUs
@@ -19,7 +19,7 @@ pub struct Filter {
     pub role: Option<RoleFilter>,
 }
 
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum RoleFilter {
     #[value(alias = "C")]
     Compute,

@@ -4,7 +4,7 @@ use std::fmt;
 
 use itertools::Itertools;
 
-use crate::model::{Claim, Entry, Gpu, GpuId, Metric, MigInstance, Runtime};
+use crate::model::{Claim, Entry, Gpu, GpuId, Metric, MigInstance, Runtime, Standing};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Device<'a> {
@@ -46,6 +46,10 @@ impl<'a> Device<'a> {
 
     pub fn runs_on(self, runtime: Runtime) -> bool {
         self.gpu.runtime() == Some(runtime)
+    }
+
+    pub fn standing(self) -> Standing {
+        self.mig.map_or(self.gpu.selection, |mig| mig.selection)
     }
 
     pub fn claim(self) -> Option<&'a Claim> {

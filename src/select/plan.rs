@@ -10,6 +10,8 @@ use crate::model::{
     Entry, GpuState, Runtime, Selection, Snapshot, SourceName, SourceState, Standing, Text,
 };
 
+pub const SEES_NONE: &str = "programs see no GPU";
+
 pub struct Plan<'a> {
     /// In the order that programs number them.
     pub devices: Vec<Device<'a>>,
@@ -122,7 +124,7 @@ impl<'a> Plan<'a> {
                 .then(|| format!("{} as {}:{ordinals}", device::list(&own), runtime.prefix()))
         });
         match by_runtime.collect_vec() {
-            none if none.is_empty() => "programs see no GPU".into(),
+            none if none.is_empty() => SEES_NONE.into(),
             parts => format!("programs see {}", parts.join("; ")),
         }
     }
@@ -212,7 +214,7 @@ pub fn annotate(snapshot: &mut Snapshot) {
         Err(error) if choice.saved.is_empty() && choice.damage.is_none() => {
             format!("what programs see is uncertain: {error}").into()
         }
-        Err(error) => format!("programs see no GPU: {error}").into(),
+        Err(error) => format!("{SEES_NONE}: {error}").into(),
     };
     let places = snapshot.gpus.iter_mut().flat_map(|gpu| {
         let instances = gpu.mig.iter_mut().flatten().map(|mig| &mut mig.selection);

@@ -1,1 +1,58 @@
+//! Draws the dashboard's state into a buffer: a file for each pane. No I/O and no clock.
 
+mod canvas;
+mod charts;
+mod dialog;
+mod fleet;
+mod footer;
+mod gpu_details;
+mod gpus;
+mod graph;
+mod header;
+mod help;
+mod limits;
+mod overview;
+mod page;
+mod palette;
+mod process_details;
+mod processes;
+mod reports;
+mod results;
+mod table;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use self::canvas::{Canvas, take_bottom};
+use crate::app::keys::Page;
+use crate::app::{App, Geometry, View};
+
+/// A part of the screen that moves left as time passes, which a terminal can do cheaply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Strip {
+    pub area: Rect,
+    /// Rises by one for each column that it moves.
+    pub position: i64,
+}
+
+pub fn draw(app: &App, buffer: &mut Buffer) -> (Geometry, Vec<Strip>) {
+    let mut body = buffer.area;
+    let canvas = &mut Canvas::new(app, buffer);
+    footer::draw(canvas, take_bottom(&mut body, 1));
+    header::draw(canvas, &mut body);
+    match app.view {
+        View::Fleet => fleet::draw(canvas, body),
+        View::Main if app.device().is_none() => reports::no_gpu(canvas, body),
+        View::Main => overview::draw(canvas, body),
+        View::Gpu => gpu_details::draw(canvas, body),
+        View::Process => process_details::draw(canvas, body),
+        View::Page(Page::Topology) => reports::topology(canvas, body),
+        View::Page(Page::Doctor) => reports::doctor(canvas, body),
+        View::Page(Page::Events) => reports::events(canvas, body),
+        View::Page(Page::Users) => reports::users(canvas, body),
+        View::Page(Page::Results) => results::draw_page(canvas, body),
+        View::Page(Page::Help) => help::draw(canvas, body),
+    }
+    dialog::draw(canvas, body);
+    (std::mem::take(&mut canvas.geometry), std::mem::take(&mut canvas.strips))
+}

@@ -1,0 +1,227 @@
+//! Menus, confirmations and prompts.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+use itertools::Itertools;
+use jiff::civil::{DateTime, Time};
+use jiff::tz::TimeZone;
+use jiff::{Timestamp, ToSpan};
+use strum::{EnumMessage, VariantArray};
+
+use super::keys::{Action, Motion};
+use super::{App, Effect, Mode, Pane, View};
+use crate::feed::player::Cue;
+use crate::model::{Process, Test, Text, Usage};
+use crate::protocol::{Request, Signal};
+
+pub enum Dialog {
+    Menu { title: String, items: Vec<Item>, cursor: usize },
+    Confirm(Confirmation, Effect),
+    Prompt { question: Question, typed: String },
+}
+
+pub struct Item {
+    pub label: String,
+    pub help: &'static str,
+    confirmation: Option<Confirmation>,
+    effect: Effect,
+}
+
+pub struct Confirmation {
+    pub question: String,
+    pub facts: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+pub enum Question {
+    #[strum(to_string = "Filter")]
+    ProcessSearch,
+    #[strum(to_string = "Find (2 40G, a model, a user)")]
+    HostSearch,
+    #[strum(to_string = "Run on the selection (nothing for a shell)")]
+    Command,
+    #[strum(to_string = "Go to (03:00, or 2027-01-02 03:00)")]
+    Time,
+}
+
+impl App {
+    pub(super) fn open_test_menu(&mut self) {
+        if self.tests.is_running {
+            return self.tell("a test is running; R shows it");
+        }
+        let Some(gpu) = self.device().map(|device| device.gpu) else { return };
+        let title = format!("Test GPU {} {}{}", gpu.index, gpu.short_name(), self.on_host());
+        let item = |label: String, help, tests: &[Test]| {
+            let mut arguments = tests.iter().map(Test::to_string).collect_vec();
+            let mut confirmation = None;
+            // A copy needs two GPUs, so it takes the selection's free ones.
+            if tests != [Test::P2p] {
+                let has_lasting_name = gpu.id.is_uuid() || gpu.pci.is_some();
+                let name = if has_lasting_name { gpu.id.to_string() } else { gpu.index.to_string() };
+                arguments.extend(["--gpu".into(), name]);
+                confirmation = tests.iter().find_map(|test| test.concern(gpu)).map(|concern| {
+                    arguments.push("--force".into());
+                    let question = format!("Run {label} on GPU {}{}?", gpu.index, self.on_host());
+                    Confirmation { question, facts: vec![format!("It {concern}.")] }
+                });
+            }
+            Item { label, help, confirmation, effect: Effect::StartTests(self.shown_host, arguments) }
+        };
+        let quick = item("quick set".into(), "Arithmetic, memory, copies and latency", Test::QUICK);
+        let singles = Test::VARIANTS.iter().map(|&test| {
+            item(test.to_string(), test.get_documentation().unwrap_or_default(), &[test])
+        });
+        let items = [quick].into_iter().chain(singles).collect();
+        self.dialog = Some(Dialog::Menu { title, items, cursor: 0 });
+    }
+
+    pub(super) fn open_signal_menu(&mut self) {
+        let list = &self.processes;
+        let keys = match &self.inspected {
+            Some(process) => vec![process.key],
+            None if list.marked.is_empty() => list.cursor.item().copied().into_iter().collect(),
+            None => list.marked.iter().copied().collect(),
+        };
+        let gpus = &self.host().snapshot.gpus;
+        let targets: Vec<&Process> =
+            keys.iter().filter_map(|&key| Some(Usage::of(gpus, key)?.process())).collect();
+        if let Some(foreign) = targets.iter().find(|process| process.start_ticks.is_none()) {
+            let pid = foreign.pid;
+            return self.complain(format!("pid {pid} is not visible from here, so it gets no signal"));
+        }
+        let whom = match targets[..] {
+            [] => return self.tell("there is no process to signal"),
+            [one] => format!("{}{}", one.describe(), self.on_host()),
+            _ => format!("{} processes{}", targets.len(), self.on_host()),
+        };
+        let name = |process: &&Process| format!("{}: {}", process.describe(), process.command_line());
+        let item = |&signal: &Signal| Item {
+            label: signal.to_string(),
+            help: signal.get_documentation().unwrap_or_default(),
+            confirmation: Some(Confirmation {
+                question: format!("Send {signal} to {whom}?"),
+                facts: targets.iter().map(name).collect(),
+            }),
+            effect: self.request(Request::Signal(signal, targets.iter().map(|p| p.key()).collect())),
+        };
+        let items = Signal::VARIANTS.iter().map(item).collect();
+        self.dialog = Some(Dialog::Menu { title: format!("Signal {whom}"), items, cursor: 0 });
+    }
+
+    pub(super) fn ask(&mut self, question: Question) {
+        let typed = match question {
+            Question::ProcessSearch => {
+                self.focus(Pane::Processes);
+                self.processes.search.clone()
+            }
+            Question::HostSearch => self.host_search.clone(),
+            Question::Command | Question::Time => String::new(),
+        };
+        self.dialog = Some(Dialog::Prompt { question, typed });
+    }
+
+    /// `action` is what the key would do with no dialog open.
+    pub(super) fn on_dialog_key(&mut self, key: KeyEvent, action: Option<Action>) {
+        let is_control = key.modifiers.contains(KeyModifiers::CONTROL);
+        match (&self.dialog, key.code, action) {
+            (Some(Dialog::Prompt { .. }), code, _) => match code {
+                KeyCode::Char('u') if is_control => self.edit_prompt(String::clear),
+                KeyCode::Char('h') if is_control => self.edit_prompt(|typed| _ = typed.pop()),
+                KeyCode::Backspace => self.edit_prompt(|typed| _ = typed.pop()),
+                KeyCode::Char(letter) if !is_control => self.edit_prompt(|typed| typed.push(letter)),
+                KeyCode::Enter => self.submit_prompt(),
+                KeyCode::Esc => {
+                    self.edit_prompt(String::clear);
+                    self.dialog = None;
+                }
+                _ => {}
+            },
+            (Some(Dialog::Menu { .. }), KeyCode::Enter, _) => self.choose_from_menu(None),
+            (Some(Dialog::Menu { .. }), _, Some(Action::Move(motion))) => self.move_in_menu(motion),
+            (Some(Dialog::Confirm(_, effect)), KeyCode::Char('y' | 'Y'), _) => {
+                self.carry_out(effect.clone());
+            }
+            (_, _, Some(Action::Quit)) => self.act(Action::Quit),
+            // Only `y` confirms, so that Enter pressed twice kills nothing.
+            (Some(Dialog::Confirm(..)), KeyCode::Char('n' | 'N') | KeyCode::Enter, _)
+            | (_, KeyCode::Esc, _) => self.dialog = None,
+            _ => {}
+        }
+    }
+
+    pub(super) fn move_in_menu(&mut self, motion: Motion) {
+        if let Some(Dialog::Menu { items, cursor, .. }) = &mut self.dialog {
+            *cursor = motion.apply(*cursor, items.len() - 1, items.len());
+        }
+    }
+
+    /// The item given, or else the one under the cursor.
+    pub(super) fn choose_from_menu(&mut self, item: Option<usize>) {
+        let Some(Dialog::Menu { items, cursor, .. }) = self.dialog.take() else { return };
+        let Some(item) = items.into_iter().nth(item.unwrap_or(cursor)) else { return };
+        match item.confirmation {
+            Some(confirmation) => self.dialog = Some(Dialog::Confirm(confirmation, item.effect)),
+            None => self.carry_out(item.effect),
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect) {
+        self.dialog = None;
+        if let Effect::StartTests(host, _) = effect {
+            self.begin_tests(host);
+            self.pane = Pane::Gpus;
+            if self.view == View::Gpu {
+                self.leave_view();
+            }
+        } else {
+            self.processes.marked.clear();
+        }
+        self.effects.push(effect);
+    }
+
+    /// Searches follow each letter.
+    pub(super) fn edit_prompt(&mut self, edit: impl FnOnce(&mut String)) {
+        let Some(Dialog::Prompt { question, typed }) = &mut self.dialog else { return };
+        edit(typed);
+        *typed = Text::new(&*typed).to_string();
+        let typed = typed.clone();
+        match question {
+            Question::ProcessSearch => self.rearrange(|list| list.search = typed),
+            Question::HostSearch => {
+                self.host_search = typed;
+                self.refresh_host_rows();
+            }
+            Question::Command | Question::Time => {}
+        }
+    }
+
+    fn submit_prompt(&mut self) {
+        let Some(Dialog::Prompt { question, typed }) = self.dialog.take() else { return };
+        let typed = typed.trim();
+        match (question, self.mode) {
+            (Question::Command, _) => {
+                let command = (!typed.is_empty()).then(|| typed.to_owned());
+                self.waiting_command = Some(Effect::Run(self.shown_host, command));
+                self.release_command();
+            }
+            (Question::Time, Mode::Replay { first, last, .. }) => {
+                match parse_time(typed, first, last, &self.options.time_zone) {
+                    Some(time) => self.cue(Cue::GoTo(time)),
+                    None => self.complain(format!("`{typed}` is no time such as 03:00")),
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A time of day means the first such time in the recording, or else its nearer end.
+fn parse_time(text: &str, first: Timestamp, last: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+    let text = if text.find(':') == Some(1) { format!("0{text}") } else { text.to_owned() };
+    if let Ok(moment) = text.parse::<DateTime>() {
+        return zone.to_timestamp(moment).ok();
+    }
+    let (time, day) = (text.parse::<Time>().ok()?, zone.to_datetime(first).date());
+    let days = day.series(1.day()).take(2);
+    let moments = days.filter_map(|day| zone.to_timestamp(day.to_datetime(time)).ok());
+    moments.min_by_key(|&moment| moment.duration_since(moment.max(first).min(last)).abs())
+}

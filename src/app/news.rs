@@ -1,0 +1,121 @@
+//! What the dashboard does with news from collectors, recordings and tests.
+
+use super::{App, Effect, HostIndex, Mode, TestRun};
+use crate::feed::live::Update;
+use crate::feed::player::Played;
+use crate::model::{Snapshot, TestNews, Text, Usage, Verdict};
+use crate::protocol::Reply;
+
+impl App {
+    pub(super) fn on_update(&mut self, host: HostIndex, update: Update) {
+        match update {
+            Update::Snapshot(snapshot) => {
+                let is_alarming = snapshot.events.iter().any(|event| event.kind.is_alarming());
+                if is_alarming && self.options.settings.bell {
+                    self.effects.push(Effect::Bell);
+                }
+                self.accept(host, *snapshot);
+            }
+            Update::Reply(reply) => return self.on_reply(host, reply),
+            Update::Down(why) => {
+                if std::mem::take(&mut self.hosts[host].unsaved) > 0 {
+                    self.waiting_command = None;
+                    self.complain(format!("the selection may not have been saved: {why}"));
+                }
+                self.hosts[host].lose(why);
+            }
+        }
+        self.refresh_lists(host);
+    }
+
+    pub(super) fn on_played(&mut self, played: Played) {
+        match played {
+            Played::Snapshot(snapshot) => self.accept(0, *snapshot),
+            Played::Jumped(snapshots) => {
+                self.hosts[0].forget_past();
+                self.inspected.iter_mut().for_each(|process| process.history = Default::default());
+                snapshots.into_iter().for_each(|snapshot| self.accept(0, snapshot));
+            }
+            Played::Note(text) => self.tell(text),
+        }
+        self.refresh_lists(0);
+    }
+
+    fn accept(&mut self, index: HostIndex, snapshot: Snapshot) {
+        let host = &mut self.hosts[index];
+        host.accept(snapshot, &self.options.filter, self.now);
+        if let Some(process) = self.inspected.as_mut().filter(|_| index == self.shown_host) {
+            let usage = Usage::of(&host.snapshot.gpus, process.key);
+            let load = usage.as_ref().and_then(Usage::utilization_percent).map(f64::from);
+            let memory = usage.as_ref().and_then(Usage::memory_bytes).map(|bytes| bytes as f64);
+            let (now, interval_ms) = (host.snapshot.moment(), host.interval_ms());
+            process.history.load.record(now, interval_ms, load, &[]);
+            process.history.memory.record(now, interval_ms, memory, &[]);
+        }
+    }
+
+    pub(super) fn refresh_lists(&mut self, host: HostIndex) {
+        if host == self.shown_host {
+            let rows = self.gpu_rows();
+            self.gpu_cursor.follow(&rows);
+            self.refresh_processes();
+        }
+        if !self.host_search.is_empty() {
+            self.refresh_host_rows();
+        }
+    }
+
+    fn on_reply(&mut self, index: HostIndex, reply: Reply) {
+        match reply {
+            Reply::Selected(saved) => {
+                let host = &mut self.hosts[index];
+                host.unsaved = host.unsaved.saturating_sub(1);
+                match saved {
+                    Ok(note) => note.into_iter().for_each(|note| self.tell(note)),
+                    Err(error) => {
+                        host.undo.pop();
+                        self.waiting_command = None;
+                        self.complain(format!("the selection was not saved: {error}"));
+                    }
+                }
+                self.release_command();
+            }
+            Reply::Signalled(Ok(text)) => self.tell(text),
+            Reply::Signalled(Err(error)) => self.complain(error),
+            Reply::Inspected(key, found) => {
+                if let Some(process) = self.inspected.as_mut().filter(|open| open.key == key) {
+                    process.found = Some(found);
+                }
+            }
+        }
+    }
+
+    /// Starts the waiting command, once it would get the GPUs that the screen shows.
+    pub(super) fn release_command(&mut self) {
+        if self.mode == Mode::Live && !self.has_unsaved_changes() {
+            self.effects.extend(self.waiting_command.take());
+        }
+    }
+
+    pub(super) fn begin_tests(&mut self, host: HostIndex) {
+        self.tests = TestRun { host, is_running: true, is_shown: true, ..TestRun::default() };
+    }
+
+    pub(super) fn on_test_news(&mut self, news: TestNews) {
+        match news {
+            TestNews::Progress(_) if !self.tests.is_running => {}
+            TestNews::Progress(progress) => self.tests.progress = Some(progress),
+            TestNews::Outcome(outcome) => {
+                if outcome.verdict == Verdict::Fail {
+                    self.complain(format!("GPU {} failed {}", outcome.place(), outcome.test));
+                }
+                self.tests.progress = None;
+                self.tests.outcomes.push(outcome);
+            }
+        }
+    }
+
+    pub(super) fn end_tests(&mut self, failure: Option<Text>) {
+        (self.tests.is_running, self.tests.progress, self.tests.failure) = (false, None, failure);
+    }
+}

@@ -1,0 +1,124 @@
+//! The keys that pin and mask. A change shows at once, and the collector saves it.
+
+use anyhow::{Result, ensure};
+use itertools::Itertools;
+
+use super::{App, Effect, Mode};
+use crate::model::{Change, Standing};
+use crate::protocol::Request;
+use crate::select::device::{self, Device};
+use crate::select::emit::{self, Spelling};
+use crate::select::plan::{self, Plan};
+use crate::select::shell::Shell;
+
+/// A change, and what to call it.
+type Edit = Result<(Change, String)>;
+
+impl App {
+    pub(super) fn toggle_mask(&mut self) {
+        let edit = self.device().map(|device| toggle(device, Standing::Masked));
+        edit.into_iter().for_each(|edit| self.edit(edit));
+    }
+
+    pub(super) fn toggle_pin(&mut self) {
+        let edit = self.device().map(|device| toggle(device, Standing::Pinned));
+        edit.into_iter().for_each(|edit| self.edit(edit));
+    }
+
+    pub(super) fn toggle_mask_of(&mut self, index: u32) {
+        match self.host().snapshot.gpu(index) {
+            Some(gpu) => self.edit(toggle(Device::whole(gpu), Standing::Masked)),
+            None => self.tell(format!("there is no GPU {index}")),
+        }
+    }
+
+    pub(super) fn mask_display(&mut self) {
+        let gpus = self.host().snapshot.gpus.iter();
+        let governed = gpus.filter(|gpu| gpu.drives_display() && gpu.runtime().is_some());
+        let devices = governed.map(Device::whole).collect_vec();
+        if devices.is_empty() {
+            return self.tell("no GPU drives a display");
+        }
+        let change = Change::Mask(devices.iter().map(|device| device.entry()).collect());
+        let said = format!("masked GPU {} (it still draws)", device::list(&devices));
+        self.edit(Ok((change, said)));
+    }
+
+    pub(super) fn reset_selection(&mut self) {
+        self.edit(Ok((Change::Reset, "reset the selection".into())));
+    }
+
+    pub(super) fn undo_selection(&mut self) {
+        match self.hosts[self.shown_host].undo.pop() {
+            Some(change) => self.apply(change, "undid the last change"),
+            None => self.tell("there is no change to undo"),
+        }
+    }
+
+    fn edit(&mut self, edit: Edit) {
+        let host = &mut self.hosts[self.shown_host];
+        match edit {
+            Ok((change, said)) => {
+                host.undo.push(host.snapshot.choice.saved.undo_of(&change));
+                self.apply(change, &said);
+            }
+            Err(error) => self.complain(error),
+        }
+    }
+
+    fn apply(&mut self, change: Change, said: &str) {
+        let host = &mut self.hosts[self.shown_host];
+        let mut selection = host.snapshot.choice.saved.clone();
+        selection.apply(&change);
+        host.show_selection(selection);
+        // The demo's changes are never confirmed, so they outlive its snapshots.
+        host.unsaved += 1;
+        self.tell(format!("{said}{}: {}", self.on_host(), self.host().snapshot.programs_see));
+        if self.mode == Mode::Live {
+            self.changed_host = Some(self.shown_host);
+            self.effects.push(self.request(Request::Select(change)));
+        }
+    }
+
+    pub(super) fn copy_export_line(&mut self) {
+        let snapshot = &self.host().snapshot;
+        let line = Plan::of(snapshot).map(|plan| {
+            let variables = emit::variables(snapshot, &plan.devices, Spelling::Indices);
+            let assignments = variables.into_iter().map(|(name, value)| (name.name(), Some(value)));
+            // fish understands `export` too.
+            Shell::Bash.statements(&assignments.collect_vec()).join(" ")
+        });
+        match line {
+            Ok(line) => {
+                self.tell(format!("copied: {line}"));
+                self.effects.push(Effect::Copy(line));
+            }
+            Err(error) => self.complain(error),
+        }
+    }
+}
+
+/// Gives `device` the standing, or takes it away.
+fn toggle(device: Device<'_>, wanted: Standing) -> Edit {
+    plan::ensure_governed(device)?;
+    let standing = device.standing();
+    ensure!(standing != Standing::Outside, "GPU {device} is beyond the inherited mask");
+    let follows_parent = device.mig.is_some() && device.gpu.selection == standing;
+    ensure!(
+        !(follows_parent && (standing == wanted || standing == Standing::Masked)),
+        "the whole of GPU {} is {standing}; undo that first",
+        device.gpu.index
+    );
+    let entries = vec![device.entry()];
+    Ok(match wanted {
+        _ if standing == wanted => (Change::Release(entries), format!("un{wanted} GPU {device}")),
+        Standing::Pinned => {
+            plan::ensure_present(device)?;
+            (Change::Pin(entries), format!("pinned GPU {device}"))
+        }
+        _ => {
+            let stay = if device.gpu.processes.is_empty() { "" } else { " (its processes stay)" };
+            (Change::Mask(entries), format!("masked GPU {device}{stay}"))
+        }
+    })
+}

@@ -1,0 +1,121 @@
+//! What every pane draws on. Nothing is ever written outside the area given.
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::{Margin, Rect};
+use ratatui::style::Style;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, BorderType, Widget};
+
+use super::Strip;
+use super::palette::Palette;
+use crate::app::{App, Geometry, Target};
+use crate::model::units::Units;
+
+pub struct Canvas<'a> {
+    pub app: &'a App,
+    pub palette: Palette,
+    pub units: Units,
+    pub buffer: &'a mut Buffer,
+    pub geometry: Geometry,
+    pub strips: Vec<Strip>,
+}
+
+/// A box, with room for words on its top and bottom edges.
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub inner: Rect,
+    pub top: Rect,
+    pub bottom: Rect,
+}
+
+impl<'a> Canvas<'a> {
+    pub fn new(app: &'a App, buffer: &'a mut Buffer) -> Self {
+        let palette = Palette::of(app.options.themes.current());
+        buffer.set_style(buffer.area, palette.base);
+        let units = app.options.settings.units();
+        Self { app, palette, units, buffer, geometry: Geometry::default(), strips: Vec::new() }
+    }
+
+    /// Writes at the left of the first row, and returns the room that is left.
+    pub fn write<'t>(&mut self, area: Rect, text: impl Into<Line<'t>>) -> Rect {
+        if area.is_empty() {
+            return area;
+        }
+        let line = text.into();
+        let is_cut = line.width() > area.width.into();
+        let (mut end, _) =
+            self.buffer.set_line(area.x, area.y, &line, area.width - u16::from(is_cut));
+        if is_cut {
+            self.buffer[(end, area.y)].set_char('…');
+            end = area.right();
+        }
+        Rect { x: end, width: area.right() - end, ..area }
+    }
+
+    /// Writes at the right if all of it fits, and returns the room that is left.
+    pub fn write_right<'t>(&mut self, mut area: Rect, text: impl Into<Line<'t>>) -> Rect {
+        let line = text.into();
+        if let Some(width) = u16::try_from(line.width()).ok().filter(|&width| width <= area.width) {
+            self.write(take_right(&mut area, width), line);
+        }
+        area
+    }
+
+    pub fn frame<'t>(&mut self, area: Rect, title: impl Into<Line<'t>>, focused: bool) -> Frame {
+        let style = if focused { self.palette.accent } else { self.palette.border };
+        Block::bordered().border_type(BorderType::Rounded).border_style(style).render(area, self.buffer);
+        let mut edges = area.inner(Margin::new(1, 0));
+        let (top, bottom) = (take_top(&mut edges, 1), take_bottom(&mut edges, 1));
+        let top = self.label(top, title.into().style(self.palette.strong));
+        Frame { inner: area.inner(Margin::new(2, 1)), top, bottom }
+    }
+
+    /// Words at the left of a frame's edge.
+    pub fn label<'t>(&mut self, edge: Rect, text: impl Into<Line<'t>>) -> Rect {
+        self.write(edge, self.padded(text.into()))
+    }
+
+    /// Words at the right of a frame's edge, if they fit.
+    pub fn label_right<'t>(&mut self, edge: Rect, text: impl Into<Line<'t>>) -> Rect {
+        self.write_right(edge, self.padded(text.into()))
+    }
+
+    fn padded<'t>(&self, mut line: Line<'t>) -> Line<'t> {
+        if line.width() > 0 {
+            line.spans.insert(0, Span::raw(" "));
+            line.spans.push(Span::raw(" "));
+        }
+        line.style = Style::reset().patch(self.palette.base).patch(line.style);
+        line
+    }
+
+    pub fn muted(&self, text: impl Into<String>) -> Span<'static> {
+        Span::styled(text.into(), self.palette.muted)
+    }
+
+    pub fn clickable(&mut self, area: Rect, target: Target) {
+        self.geometry.targets.push((area, target));
+    }
+}
+
+pub fn take_top(area: &mut Rect, rows: u16) -> Rect {
+    let taken = Rect { height: rows.min(area.height), ..*area };
+    (area.y, area.height) = (taken.bottom(), area.height - taken.height);
+    taken
+}
+
+pub fn take_bottom(area: &mut Rect, rows: u16) -> Rect {
+    let rest = take_top(area, area.height.saturating_sub(rows));
+    std::mem::replace(area, rest)
+}
+
+pub fn take_left(area: &mut Rect, columns: u16) -> Rect {
+    let taken = Rect { width: columns.min(area.width), ..*area };
+    (area.x, area.width) = (taken.right(), area.width - taken.width);
+    taken
+}
+
+pub fn take_right(area: &mut Rect, columns: u16) -> Rect {
+    let rest = take_left(area, area.width.saturating_sub(columns));
+    std::mem::replace(area, rest)
+}

@@ -1,0 +1,102 @@
+//! The list of hosts.
+
+use itertools::Itertools;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::canvas::Canvas;
+use super::graph;
+use super::palette::Palette;
+use super::table::{Column, Sizing, Table};
+use crate::app::fleet::Search;
+use crate::app::host::Host;
+use crate::app::{App, Pane};
+use crate::model::units::{or_dash, span};
+use crate::model::{Gpu, GpuState, Metric};
+use crate::report::list::{memory, troubles};
+use crate::select::device;
+
+const COLUMNS: [(&str, Sizing, u8); 8] = [
+    ("HOST", Sizing::Text(12), 9),
+    ("LOAD", Sizing::Text(8), 5),
+    ("FREE", Sizing::Number(4), 8),
+    ("FREE GPUS", Sizing::Text(9), 4),
+    ("EACH", Sizing::Number(5), 6),
+    ("MEMORY", Sizing::Number(9), 1),
+    ("MODEL", Sizing::Text(11), 2),
+    ("USERS, OR TROUBLE", Sizing::Fill(18, u16::MAX), 7),
+];
+
+pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
+    let (app, palette, units) = (canvas.app, canvas.palette, canvas.units);
+    let search = Search::parse(&app.host_search);
+    let cells = |row: usize| {
+        let host = &app.hosts[app.host_rows[row]];
+        let mut cells = vec![Line::from(host.name().to_owned())];
+        if host.down.is_none() && host.heard.is_some() {
+            let (gpus, free) = (&host.snapshot.gpus, search.free(host));
+            let total = |metric| gpus.iter().filter_map(|gpu| gpu.readings.whole(metric)).sum1();
+            let least = free.iter().filter_map(|device| device.available_memory()).min();
+            let style = if free.is_empty() { palette.muted } else { palette.good };
+            cells.extend([
+                gpus.iter().map(|gpu| load(gpu, palette)).collect(),
+                Line::styled(format!("{}/{}", free.len(), device::all(gpus).count()), style),
+                device::list(&free).into(),
+                or_dash(least.map(|bytes| units.memory(bytes))).into(),
+                memory(total(Metric::MemoryUsed), total(Metric::MemoryTotal), units).into(),
+                gpus.iter().map(Gpu::short_name).unique().join(", ").into(),
+            ]);
+        }
+        cells.resize(COLUMNS.len() - 1, Line::default());
+        cells.push(remark(app, host, palette).into());
+        cells
+    };
+    let frame = canvas.frame(area, "Hosts", true);
+    let column = |(title, sizing, priority)| Column { key: (), title: canvas.muted(title).into(), sizing, priority };
+    let columns = COLUMNS.into_iter().map(column).collect();
+    let rows = (Pane::Hosts, app.host_rows.len(), app.host_cursor.row());
+    let table = Table::draw(canvas, frame.inner, rows, columns, cells);
+    if let Some((row, (_, name))) = table.row(app.host_cursor.row()).zip(table.columns.first()) {
+        canvas.buffer.set_style(Rect { width: name.width, ..row }, palette.chosen);
+    }
+    canvas.geometry.page = table.rows.len();
+    let top = canvas.label_right(frame.top, canvas.muted(table.extent()));
+    if !app.host_search.is_empty() {
+        canvas.label(top, format!("/{}: {} match", app.host_search, app.host_rows.len()));
+    }
+    // A reason is often longer than its cell.
+    if let Some(host) = app.host_cursor.item().map(|&host| &app.hosts[host]) {
+        canvas.label(frame.bottom, host.down.as_deref().unwrap_or_default());
+    }
+}
+
+fn load(gpu: &Gpu, palette: Palette) -> Span<'static> {
+    match (gpu.state, gpu.readings.get(Metric::Utilization)) {
+        (GpuState::Lost | GpuState::Stale, _) => Span::styled("!", palette.bad),
+        _ if gpu.is_free() => Span::styled("·", palette.good),
+        (_, Some(percent)) => Span::styled(graph::bar(percent / 100.0).to_string(), palette.load),
+        (_, None) => Span::styled("-", palette.muted),
+    }
+}
+
+fn remark(app: &App, host: &Host, palette: Palette) -> Span<'static> {
+    match (&host.down, host.heard) {
+        (Some(why), Some(heard)) => {
+            let age = span(app.now.saturating_sub(heard).as_secs());
+            Span::styled(format!("{age} ago: {why}"), palette.bad)
+        }
+        (Some(why), None) => Span::styled(why.to_string(), palette.bad),
+        _ if host.snapshot.gpus.is_empty() && host.is_starting() => {
+            Span::styled("connecting", palette.muted)
+        }
+        _ => match troubles(&host.snapshot).next() {
+            Some(trouble) if host.snapshot.gpus.is_empty() => {
+                Span::styled(format!("no GPU; {trouble}"), palette.warning)
+            }
+            _ => {
+                let processes = host.snapshot.gpus.iter().flat_map(Gpu::compute_processes);
+                processes.flat_map(|process| &process.user).sorted().dedup().join(" ").into()
+            }
+        },
+    }
+}

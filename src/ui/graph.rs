@@ -1,0 +1,74 @@
+//! Bars over time, and meters.
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+
+use super::Strip;
+use super::canvas::Canvas;
+use crate::app::Zoom;
+use crate::app::history::{Level, Series};
+
+const EIGHTHS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+const PEAK: char = '░';
+const GAP: char = '·';
+
+/// What a graph turned out to show.
+pub struct Extent {
+    pub span_ms: i64,
+    pub peak: Option<f32>,
+}
+
+/// Solid up to each column's mean and shaded up to its peak. With no `top`, the peak is the top.
+pub fn draw(
+    canvas: &mut Canvas<'_>,
+    area: Rect,
+    (series, zoom): (&Series, Zoom),
+    top: Option<f64>,
+    style: Style,
+) -> Extent {
+    let host = canvas.app.host();
+    let (now, count) = (host.snapshot.moment(), usize::from(area.width).max(1));
+    let step_ms = match zoom {
+        Zoom::Step { ms } => ms,
+        Zoom::Auto => series.filling_step(now, count, host.interval_ms()),
+        Zoom::Span { seconds } => (seconds as usize * 1000).div_ceil(count) as i64,
+    };
+    let columns = series.columns(now, step_ms, count);
+    let peak = columns.iter().flatten().map(|level| level.peak).reduce(f32::max);
+    let top = top.map(|top| top as f32).or(peak).filter(|&top| top > 0.0).unwrap_or(1.0);
+    for (place, level) in area.columns().zip(columns).filter(|_| !area.is_empty()) {
+        let floor = (place.x, place.bottom() - 1);
+        let Some(Level { mean, peak }) = level else {
+            canvas.buffer[floor].set_char(GAP).set_style(canvas.palette.border);
+            continue;
+        };
+        let eighths = |value: f32| ((value / top).min(1.0) * f32::from(8 * area.height)) as u16;
+        // One row has no room for shading, and it is the peak that must not be lost.
+        let solid = eighths(if area.height == 1 { peak } else { mean }).max(1);
+        for (row, y) in (0..).zip((place.top()..place.bottom()).rev()) {
+            let glyph = match solid.checked_sub(8 * row + 1) {
+                Some(filled) => EIGHTHS[usize::from(filled.min(7))],
+                None if eighths(peak) > 8 * row + 3 => PEAK,
+                None => break,
+            };
+            canvas.buffer[(place.x, y)].set_char(glyph).set_style(style);
+        }
+    }
+    canvas.strips.push(Strip { area, position: series.position(now, step_ms) });
+    Extent { span_ms: step_ms * count as i64, peak }
+}
+
+/// One character for a share from 0 to 1.
+pub fn bar(share: f64) -> char {
+    EIGHTHS[((share * 7.0).round() as usize).min(7)]
+}
+
+/// An unknown share leaves the meter out, so that it cannot be read as empty.
+pub fn meter(canvas: &mut Canvas<'_>, area: Rect, share: Option<f64>, style: Style) {
+    let Some(share) = share else { return };
+    let filled = (share * f64::from(area.width)).round() as usize;
+    for (column, place) in area.positions().enumerate() {
+        let (glyph, style) = if column < filled { ('■', style) } else { ('·', canvas.palette.border) };
+        canvas.buffer[place].set_char(glyph).set_style(style);
+    }
+}

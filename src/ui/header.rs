@@ -1,0 +1,76 @@
+//! The top line, and a second one for trouble with the data's source.
+
+use itertools::Itertools;
+use ratatui::layout::{Margin, Rect};
+use ratatui::text::{Line, Span};
+
+use super::canvas::{Canvas, take_top};
+use crate::app::{App, Mode};
+use crate::model::units::{or_dash, span};
+use crate::report::list::{memory, troubles};
+
+/// Takes its lines off the top of `body`.
+pub fn draw(canvas: &mut Canvas<'_>, body: &mut Rect) {
+    let (app, palette) = (canvas.app, canvas.palette);
+    let mut row = take_top(body, 1).inner(Margin::new(1, 0));
+    row = canvas.write(row, Span::styled("gputop ", palette.accent.bold()));
+    for badge in badges(app) {
+        row = canvas.write(row, Line::from(vec![Span::styled(format!(" {badge} "), palette.chosen.bold()), " ".into()]));
+    }
+    if app.is_about_fleet() {
+        let gpus = || app.hosts.iter().flat_map(|host| &host.snapshot.gpus);
+        let (all, free) = (gpus().count(), gpus().filter(|gpu| gpu.is_free()).count());
+        let down = app.hosts.iter().filter(|host| host.down.is_some()).count();
+        row = canvas.write(row, format!(" {} hosts  {all} GPUs  {free} free", app.hosts.len()));
+        if down > 0 {
+            canvas.write(row, Span::styled(format!("  {down} not answering"), palette.bad));
+        }
+        return;
+    }
+
+    let (host, machine) = (app.host(), &app.host().snapshot.machine);
+    row = canvas.write(row, Span::styled(format!(" {}", host.name()), palette.strong));
+    if let Mode::Replay { first, last, .. } = app.mode {
+        let time = app.options.time_zone.to_datetime(host.snapshot.time);
+        let since = |end: jiff::Timestamp| span(end.duration_since(first).as_secs().max(0) as u64);
+        row = canvas.write(row, time.strftime("  %Y-%m-%d %H:%M:%S").to_string());
+        row = canvas.write_right(row, format!("  {} of {}", since(host.snapshot.time), since(last)));
+    } else if let Some(total) = machine.memory_total_bytes {
+        let used = machine.memory_available_bytes.map(|available| total.saturating_sub(available));
+        let cpu = or_dash(machine.cpu_percent.map(|percent| format!("{percent}%")));
+        let ram = memory(used, Some(total), canvas.units);
+        let line = vec![canvas.muted("  cpu"), format!("{cpu:>4}").into(), canvas.muted("  ram "), ram.into()];
+        row = canvas.write_right(row, line);
+    }
+    for (label, version) in [("driver", &machine.nvidia_driver), ("CUDA", &machine.cuda_version)] {
+        let words = version.as_ref().map(|version| format!("  {label} {version}"));
+        if let Some(words) = words.filter(|words| words.len() <= row.width.into()) {
+            row = canvas.write(row, canvas.muted(words));
+        }
+    }
+
+    let trouble = match (&host.down, host.heard) {
+        (Some(why), Some(heard)) => {
+            format!("no data for {}: {why}", span(app.now.saturating_sub(heard).as_secs()))
+        }
+        _ => troubles(&host.snapshot).join("; "),
+    };
+    if !trouble.is_empty() && app.device().is_some() {
+        canvas.write(take_top(body, 1).inner(Margin::new(1, 0)), Span::styled(trouble, palette.bad));
+    }
+}
+
+fn badges(app: &App) -> impl Iterator<Item = String> {
+    let mode = match app.mode {
+        Mode::Live => None,
+        Mode::Demo => Some("DEMO".into()),
+        Mode::Replay { speed, .. } => Some(format!("REPLAY {speed}x")),
+    };
+    let flags = [
+        (app.is_paused, "PAUSED"),
+        (app.options.is_recording, "RECORDING"),
+        (app.options.read_only, "READ-ONLY"),
+        (app.tests.is_running, "TESTING"),
+    ];
+    mode.into_iter().chain(flags.into_iter().filter(|(on, _)| *on).map(|(_, word)| word.into()))
+}

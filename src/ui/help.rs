@@ -1,0 +1,38 @@
+//! The help page: every key, and what the marks on the screen mean.
+
+use itertools::Itertools;
+use ratatui::layout::Rect;
+use ratatui::text::Span;
+
+use super::canvas::Canvas;
+use super::page::Document;
+use crate::app::keys::BINDINGS;
+use crate::model::Metric;
+
+const MARKS: [(&str, &str); 8] = [
+    ("P1", "Pinned first: programs see only pinned GPUs, in this order"),
+    ("✕", "Masked: compute programs that start now do not see it. Programs that draw still do"),
+    ("⊘", "Beyond the inherited mask, which gputop never widens"),
+    ("C G C+G M+C", "A process computes, draws, does both, or is an MPS client"),
+    ("WDOG", "Whether the driver ends kernels that run too long"),
+    ("-", "Not known; Enter on the GPU gives the reason"),
+    ("░", "In a graph, the peak above the mean"),
+    ("·", "In a graph, no reading"),
+];
+
+pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
+    let mut document = Document::new(canvas, area).in_columns(66);
+    let term = |term: &str| vec![Span::styled(format!("  {term:<16}"), canvas.palette.accent.bold())];
+    for (scope, bindings) in &BINDINGS.iter().chunk_by(|binding| binding.scope) {
+        document.heading(&scope.to_string());
+        bindings.for_each(|binding| document.hang(term(&binding.spelling()), binding.help));
+    }
+    document.heading("Marks");
+    MARKS.iter().for_each(|(mark, meaning)| document.hang(term(mark), meaning));
+    document.heading("What the GPU is really doing");
+    use Metric::*;
+    for metric in [Utilization, SmActivity, TensorActivity, MemoryActivity, Occupancy] {
+        document.hang(term(metric.label()), metric.help());
+    }
+    document.draw(canvas, "Help");
+}

@@ -1,0 +1,45 @@
+//! The pane of limits and slower facts for the GPU under the cursor.
+
+use ratatui::layout::Rect;
+
+use super::canvas::{Canvas, take_left};
+use crate::model::units::or_dash;
+use crate::model::{Gpu, Metric};
+use crate::report::list::{reading, watchdog};
+
+pub const WIDTH: u16 = 39;
+const FIRST_COLUMN: u16 = 20;
+
+/// The rows that matter most come first, since a small pane shows only three.
+pub fn draw(canvas: &mut Canvas<'_>, area: Rect, gpu: &Gpu) {
+    use Metric::*;
+    let units = canvas.units;
+    let short = |label, metric| (label, reading(gpu, metric, units).replace(" MHz", "MHz"));
+    let fact = |metric: Metric| short(metric.label(), metric);
+    let link = gpu.readings.whole(PcieGeneration).zip(gpu.readings.whole(PcieWidth));
+    let link = or_dash(link.map(|(generation, lanes)| format!("gen {generation} x{lanes}")));
+    let rows = [
+        [("watchdog", watchdog(gpu)), short("free", MemoryFree)],
+        [fact(DisplayAttached), short("active", DisplayActive)],
+        [fact(MaxAllocation), short("BAR1", Bar1Total)],
+        [fact(ConstantMemory), short("local", LocalMemory)],
+        [("compute", or_dash(gpu.compute_mode)), short("reserved", MemoryReserved)],
+        [fact(CoreClock), fact(PerformanceState)],
+        [fact(MemoryClock), fact(Fan)],
+        [fact(MemoryTemperature), fact(Encoder)],
+        [("PCIe", link), fact(Decoder)],
+        [fact(PcieSent), short("in", PcieReceived)],
+        [fact(NvlinkSent), short("in", NvlinkReceived)],
+        [fact(EccUncorrected), short("remapped", RemappedRows)],
+        [fact(MemoryUnattributed), short("GTT", GttUsed)],
+    ];
+    let frame = canvas.frame(area, "Limits", false);
+    for (facts, mut row) in rows.into_iter().zip(frame.inner.rows()) {
+        for (label, value) in facts {
+            let cell = take_left(&mut row, FIRST_COLUMN);
+            take_left(&mut row, 2);
+            let rest = canvas.write_right(cell, value);
+            canvas.write(rest, canvas.muted(label));
+        }
+    }
+}

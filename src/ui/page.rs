@@ -1,0 +1,93 @@
+//! A page of text that scrolls.
+
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Widget};
+
+use super::canvas::{Canvas, take_left};
+use super::palette::Palette;
+
+const FRAME_WIDTH: u16 = 4;
+/// Narrower than this, words would wrap a few letters at a time.
+const NARROWEST_WRAP: usize = 16;
+
+pub struct Document {
+    area: Rect,
+    columns: u16,
+    palette: Palette,
+    lines: Vec<Line<'static>>,
+}
+
+impl Document {
+    pub fn new(canvas: &Canvas<'_>, area: Rect) -> Self {
+        Self { area, columns: 1, palette: canvas.palette, lines: Vec::new() }
+    }
+
+    /// Flows into as many columns of this width as there is room for.
+    pub fn in_columns(self, width: u16) -> Self {
+        Self { columns: (self.area.width.saturating_sub(FRAME_WIDTH) / width).max(1), ..self }
+    }
+
+    fn column_width(&self) -> u16 {
+        self.area.width.saturating_sub(FRAME_WIDTH) / self.columns
+    }
+
+    pub fn heading(&mut self, title: &str) {
+        if !self.lines.is_empty() {
+            self.lines.push(Line::default());
+        }
+        self.lines.push(Line::styled(title.to_owned(), self.palette.strong));
+    }
+
+    /// A line that keeps its shape, and scrolls sideways.
+    pub fn line(&mut self, line: impl Into<Line<'static>>) {
+        self.lines.push(line.into());
+    }
+
+    /// `words` wrap, and their later lines start where the first did.
+    pub fn hang(&mut self, lead: Vec<Span<'static>>, words: &str) {
+        let mut line = Line::from(lead);
+        let indent = line.width();
+        let room = usize::from(self.column_width() - self.column_width().min(self.columns - 1));
+        for part in textwrap::wrap(words, room.saturating_sub(indent).max(NARROWEST_WRAP)) {
+            line.push_span(part.into_owned());
+            self.lines.push(std::mem::replace(&mut line, " ".repeat(indent).into()));
+        }
+    }
+
+    pub fn fact(&mut self, label: &str, value: &str) {
+        self.hang(vec![Span::styled(format!("{label:<17}"), self.palette.muted)], value);
+    }
+
+    pub fn paragraph(&mut self, words: &str) {
+        self.hang(Vec::new(), words);
+    }
+
+    pub fn or_say(&mut self, words: &str) {
+        if self.lines.is_empty() {
+            self.paragraph(words);
+        }
+    }
+
+    pub fn draw(self, canvas: &mut Canvas<'_>, title: &str) {
+        let frame = canvas.frame(self.area, title, true);
+        let (mut inner, height) = (frame.inner, usize::from(frame.inner.height));
+        let rows = self.lines.len().div_ceil(self.columns.into()).max(height).max(1);
+        let last_scroll = rows - height;
+        let (top, left) = (canvas.app.scroll.0.min(last_scroll), canvas.app.scroll.1);
+        for column in self.lines.chunks(rows) {
+            let visible: Vec<_> = column.iter().skip(top).take(height).cloned().collect();
+            let paragraph = Paragraph::new(visible).scroll((0, left.min(10_000) as u16));
+            paragraph.render(take_left(&mut inner, self.column_width()), canvas.buffer);
+        }
+        (canvas.geometry.page, canvas.geometry.last_scroll) = (height, last_scroll);
+        let mut edge = frame.bottom;
+        if last_scroll > 0 {
+            let extent = format!("{}-{} of {rows}", top + 1, top + height);
+            edge = canvas.label_right(edge, canvas.muted(extent));
+        }
+        if self.lines.iter().any(|line| line.width() > usize::from(frame.inner.width) + left) {
+            canvas.label_right(edge, canvas.muted("more to the right"));
+        }
+    }
+}

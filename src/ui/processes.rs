@@ -1,0 +1,111 @@
+//! The list of processes: one row for each, across all its GPUs.
+
+use itertools::Itertools;
+use ratatui::layout::Rect;
+use ratatui::text::{Line, Span};
+
+use super::canvas::Canvas;
+use super::table::{Column, Sizing, Table};
+use crate::app::{Pane, Target};
+use crate::model::Usage;
+use crate::model::units::{or_dash, span};
+use crate::report::list::caveats;
+use crate::select::device::ranges;
+use crate::settings::ProcessColumn;
+
+pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
+    let (app, list) = (canvas.app, &canvas.app.processes);
+    let frame = canvas.frame(area, "Processes", app.pane == Pane::Processes);
+    canvas.clickable(area, Target::Pane(Pane::Processes));
+    let extent = draw_table(canvas, frame.inner);
+    let top = canvas.label_right(frame.top, canvas.muted(extent));
+    let filter = &app.options.filter;
+    let narrowing = [
+        (!list.search.is_empty()).then(|| format!("/{}", list.search)),
+        (!filter.user.is_empty()).then(|| format!("--user {}", filter.user.join(","))),
+        filter.role.map(|_| "--role".into()),
+        list.tree.then(|| "tree".into()),
+        (!list.marked.is_empty()).then(|| format!("{} marked", list.marked.len())),
+    ];
+    canvas.label(top, narrowing.into_iter().flatten().join(" · "));
+
+    let gpus = app.host().snapshot.gpus.iter().filter(|gpu| app.host().shows(&gpu.id));
+    let notes = gpus.flat_map(|gpu| caveats(gpu, canvas.units).map(|note| (note, gpu.index)));
+    let by_note = notes.into_group_map().into_iter().sorted_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));
+    let notes = by_note.map(|(note, gpus)| format!("GPU {}: {note}", ranges(&gpus))).join("; ");
+    canvas.label(frame.bottom, canvas.muted(notes));
+}
+
+/// Returns which rows are shown.
+pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect) -> String {
+    let (app, list, units) = (canvas.app, &canvas.app.processes, canvas.units);
+    if list.rows.is_empty() {
+        let words = if list.search.is_empty() { "no process to show" } else { "no process matches" };
+        canvas.write(area, canvas.muted(words));
+        return String::new();
+    }
+    let keys = &app.options.settings.process_columns;
+    let size = |bytes: Option<u64>| bytes.map(|bytes| units.memory(bytes));
+    let cell = |usage: &Usage<'_>, depth: usize, key| {
+        let process = usage.process();
+        Line::from(match key {
+            ProcessColumn::Pid if list.marked.contains(&process.key()) => format!("*{}", process.pid),
+            ProcessColumn::Pid => process.pid.to_string(),
+            ProcessColumn::User => or_dash(process.user.as_ref()),
+            ProcessColumn::Gpus => usage.roles(),
+            ProcessColumn::Memory => or_dash(size(usage.memory_bytes())),
+            ProcessColumn::Gtt => size(usage.gtt_bytes()).unwrap_or_default(),
+            ProcessColumn::Util => or_dash(usage.utilization_percent()),
+            ProcessColumn::Cpu => or_dash(process.cpu_percent),
+            ProcessColumn::HostMemory => or_dash(size(process.host_memory_bytes)),
+            ProcessColumn::Time => or_dash(process.age_seconds.map(span)),
+            ProcessColumn::Job => process.job.as_deref().unwrap_or_default().into(),
+            ProcessColumn::Command => {
+                let branch = depth.checked_sub(1).map(|above| "  ".repeat(above.min(16)) + "└ ");
+                let visible = process.command_line().chars().skip(list.sideways);
+                branch.unwrap_or_default() + &visible.take(area.width.into()).collect::<String>()
+            }
+        })
+    };
+    let cells = |row: usize| match Usage::of(&app.host().snapshot.gpus, list.rows[row]) {
+        Some(usage) => keys.iter().map(|&key| cell(&usage, list.depths[row], key)).collect(),
+        None => vec![Line::default(); keys.len()],
+    };
+    let columns = keys.iter().map(|&key| column(canvas, key)).collect();
+    let rows = (Pane::Processes, list.rows.len(), list.cursor.row());
+    let table = Table::draw(canvas, area, rows, columns, cells);
+    table.columns.iter().for_each(|&(key, title)| canvas.clickable(title, Target::Sort(key)));
+    for &(row, place) in &table.rows {
+        if list.marked.contains(&list.rows[row]) {
+            canvas.buffer.set_style(place, canvas.palette.warning);
+        }
+    }
+    if let Some(place) = table.row(list.cursor.row()).filter(|_| app.pane == Pane::Processes) {
+        canvas.buffer.set_style(place, canvas.palette.chosen);
+        canvas.geometry.page = table.rows.len();
+    }
+    table.extent()
+}
+
+fn column(canvas: &Canvas<'_>, key: ProcessColumn) -> Column<ProcessColumn> {
+    let (title, sizing, priority) = match key {
+        ProcessColumn::Pid => ("PID", Sizing::Number(5), 10),
+        ProcessColumn::User => ("USER", Sizing::Text(8), 6),
+        ProcessColumn::Gpus => ("GPU:ROLE", Sizing::Text(11), 7),
+        ProcessColumn::Memory => ("MEMORY", Sizing::Number(6), 9),
+        ProcessColumn::Gtt => ("GTT", Sizing::Number(4), 2),
+        ProcessColumn::Util => ("GPU%", Sizing::Number(4), 5),
+        ProcessColumn::Cpu => ("CPU%", Sizing::Number(4), 4),
+        ProcessColumn::HostMemory => ("RAM", Sizing::Number(5), 0),
+        ProcessColumn::Time => ("TIME", Sizing::Number(5), 3),
+        ProcessColumn::Job => ("JOB", Sizing::Text(12), 1),
+        ProcessColumn::Command => ("COMMAND", Sizing::Fill(20, u16::MAX), 8),
+    };
+    let list = &canvas.app.processes;
+    if key != list.sort {
+        return Column { key, title: canvas.muted(title).into(), sizing, priority };
+    }
+    let arrow = if list.is_descending() { '▼' } else { '▲' };
+    let title = Span::styled(format!("{title}{arrow}"), canvas.palette.strong).into();
+    Column { key, title, sizing, priority: priority.max(9) }
+}
