@@ -60,7 +60,8 @@ impl Themes {
             }
         }
         let current = all.keys().position(|name| name.eq_ignore_ascii_case(wanted));
-        let current = current.with_context(|| unknown("theme", wanted, all.keys().map(|n| &**n)))?;
+        let current =
+            current.with_context(|| unknown("theme", wanted, all.keys().map(|n| &**n)))?;
         Ok(Self { all: all.into_iter().collect(), current })
     }
 

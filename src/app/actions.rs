@@ -30,10 +30,8 @@ impl App {
     pub fn refusal(&self, action: Action) -> Option<&'static str> {
         use Action::*;
         let selects = matches!(action, Mask | Pin | MaskByDigit | MaskDisplay | Reset | Undo);
-        let needs_machine = matches!(
-            action,
-            Test | Shell | Signal | Mark | WholeEnvironment | Open(Page::Doctor)
-        );
+        let needs_machine =
+            matches!(action, Test | Shell | Signal | Mark | WholeEnvironment | Open(Page::Doctor));
         let acts = selects || matches!(action, Test | Shell | Signal | Mark);
         let needs_collector = acts || action == WholeEnvironment;
         Some(match self.mode {
@@ -267,6 +265,7 @@ impl App {
 /// The next of the ascending `steps` above or below `current`, or `current` at the end.
 fn neighbour<T: Copy + Ord>(steps: &[T], current: T, up: bool) -> T {
     let mut steps = steps.iter().copied();
-    let next = if up { steps.find(|&step| step > current) } else { steps.rfind(|&step| step < current) };
+    let next =
+        if up { steps.find(|&step| step > current) } else { steps.rfind(|&step| step < current) };
     next.unwrap_or(current)
 }

@@ -56,7 +56,8 @@ impl App {
             // A copy needs two GPUs, so it takes the selection's free ones.
             if tests != [Test::P2p] {
                 let has_lasting_name = gpu.id.is_uuid() || gpu.pci.is_some();
-                let name = if has_lasting_name { gpu.id.to_string() } else { gpu.index.to_string() };
+                let name =
+                    if has_lasting_name { gpu.id.to_string() } else { gpu.index.to_string() };
                 arguments.extend(["--gpu".into(), name]);
                 confirmation = tests.iter().find_map(|test| test.concern(gpu)).map(|concern| {
                     arguments.push("--force".into());
@@ -64,7 +65,12 @@ impl App {
                     Confirmation { question, facts: vec![format!("It {concern}.")] }
                 });
             }
-            Item { label, help, confirmation, effect: Effect::StartTests(self.shown_host, arguments) }
+            Item {
+                label,
+                help,
+                confirmation,
+                effect: Effect::StartTests(self.shown_host, arguments),
+            }
         };
         let quick = item("quick set".into(), "Arithmetic, memory, copies and latency", Test::QUICK);
         let singles = Test::VARIANTS.iter().map(|&test| {
@@ -86,14 +92,16 @@ impl App {
             keys.iter().filter_map(|&key| Some(Usage::of(gpus, key)?.process())).collect();
         if let Some(foreign) = targets.iter().find(|process| process.start_ticks.is_none()) {
             let pid = foreign.pid;
-            return self.complain(format!("pid {pid} is not visible from here, so it gets no signal"));
+            return self
+                .complain(format!("pid {pid} is not visible from here, so it gets no signal"));
         }
         let whom = match targets[..] {
             [] => return self.tell("there is no process to signal"),
             [one] => format!("{}{}", one.describe(), self.on_host()),
             _ => format!("{} processes{}", targets.len(), self.on_host()),
         };
-        let name = |process: &&Process| format!("{}: {}", process.describe(), process.command_line());
+        let name =
+            |process: &&Process| format!("{}: {}", process.describe(), process.command_line());
         let item = |&signal: &Signal| Item {
             label: signal.to_string(),
             help: signal.get_documentation().unwrap_or_default(),
@@ -101,7 +109,8 @@ impl App {
                 question: format!("Send {signal} to {whom}?"),
                 facts: targets.iter().map(name).collect(),
             }),
-            effect: self.request(Request::Signal(signal, targets.iter().map(|p| p.key()).collect())),
+            effect: self
+                .request(Request::Signal(signal, targets.iter().map(|p| p.key()).collect())),
         };
         let items = Signal::VARIANTS.iter().map(item).collect();
         self.dialog = Some(Dialog::Menu { title: format!("Signal {whom}"), items, cursor: 0 });
@@ -127,7 +136,9 @@ impl App {
                 KeyCode::Char('u') if is_control => self.edit_prompt(String::clear),
                 KeyCode::Char('h') if is_control => self.edit_prompt(|typed| _ = typed.pop()),
                 KeyCode::Backspace => self.edit_prompt(|typed| _ = typed.pop()),
-                KeyCode::Char(letter) if !is_control => self.edit_prompt(|typed| typed.push(letter)),
+                KeyCode::Char(letter) if !is_control => {
+                    self.edit_prompt(|typed| typed.push(letter))
+                }
                 KeyCode::Enter => self.submit_prompt(),
                 KeyCode::Esc => {
                     self.edit_prompt(String::clear);

@@ -126,7 +126,7 @@ impl Series {
         let tier = self.tiers[best..].iter().find(reaches_back).or(self.tiers.last())?;
         let first = tier.partition_point(|bucket| i64::from(bucket.to) < start);
         let inside = tier.range(first..).copied().take_while(|bucket| i64::from(bucket.to) < end);
-        let spanning = || tier.get(first).copied().filter(|next| i64::from(next.from) < end - 1);
+        let spanning = || tier.get(first).copied().filter(|next| i64::from(next.from) < start);
         inside.reduce(Bucket::merge).or_else(spanning).map(|bucket| bucket.level)
     }
 }

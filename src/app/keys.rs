@@ -119,6 +119,7 @@ impl fmt::Display for Key {
         match self {
             Self::Plain(KeyCode::PageUp) => f.write_str("PgUp"),
             Self::Plain(KeyCode::PageDown) => f.write_str("PgDn"),
+            Self::Plain(KeyCode::BackTab) => f.write_str("Shift-Tab"),
             Self::Plain(code) => code.fmt(f),
             Self::Control(letter) => write!(f, "Ctrl-{}", letter.to_ascii_uppercase()),
             Self::Digit => f.write_str("0-9"),
@@ -142,11 +143,21 @@ impl Binding {
 }
 
 macro_rules! key {
-    ($letter:literal) => { Key::Plain(KeyCode::Char($letter)) };
-    ((Ctrl $letter:literal)) => { Key::Control($letter) };
-    ((F $number:literal)) => { Key::Plain(KeyCode::F($number)) };
-    (Digit) => { Key::Digit };
-    ($name:ident) => { Key::Plain(KeyCode::$name) };
+    ($letter:literal) => {
+        Key::Plain(KeyCode::Char($letter))
+    };
+    ((Ctrl $letter:literal)) => {
+        Key::Control($letter)
+    };
+    ((F $number:literal)) => {
+        Key::Plain(KeyCode::F($number))
+    };
+    (Digit) => {
+        Key::Digit
+    };
+    ($name:ident) => {
+        Key::Plain(KeyCode::$name)
+    };
 }
 
 macro_rules! bindings {
@@ -262,9 +273,9 @@ mod tests {
 
     #[test]
     fn no_key_is_bound_twice_in_a_scope() {
-        let keys = BINDINGS.iter().flat_map(|binding| {
-            binding.keys.iter().map(|key| format!("{}: {key}", binding.scope))
-        });
+        let keys = BINDINGS
+            .iter()
+            .flat_map(|binding| binding.keys.iter().map(|key| format!("{}: {key}", binding.scope)));
         assert_eq!(keys.duplicates().collect_vec(), [""; 0]);
     }
 }

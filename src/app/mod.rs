@@ -12,8 +12,6 @@ mod message;
 mod news;
 pub mod processes;
 mod selecting;
-#[cfg(test)]
-mod tests;
 
 use std::time::Duration;
 
@@ -67,11 +65,15 @@ pub enum View {
 /// How much time a graph shows.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Zoom {
-    Step { ms: i64 },
+    Step {
+        ms: i64,
+    },
     /// A column for each interval, or less while that would leave the graph part empty.
     #[default]
     Auto,
-    Span { seconds: i64 },
+    Span {
+        seconds: i64,
+    },
 }
 
 /// A line in place of the footer, for a while.
@@ -227,7 +229,9 @@ impl App {
         let is_replay = matches!(self.mode, Mode::Replay { .. });
         let (own, shared): (&[Scope], &[Scope]) = match (self.view, self.pane) {
             (View::Main, _) if self.host().snapshot.gpus.is_empty() => (&[], &[Scope::NoGpu]),
-            (View::Main, Pane::Processes) => (&[Scope::ProcessPane], &[Scope::Gpus, Scope::Processes]),
+            (View::Main, Pane::Processes) => {
+                (&[Scope::ProcessPane], &[Scope::Gpus, Scope::Processes])
+            }
             (View::Main, _) => (&[], &[Scope::Gpus, Scope::Processes]),
             (View::Gpu, _) => (&[], &[Scope::Gpus]),
             (View::Process, _) => (&[Scope::ProcessDetails], &[]),

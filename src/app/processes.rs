@@ -44,9 +44,8 @@ impl Default for ProcessList {
 impl ProcessList {
     pub(super) fn refresh(&mut self, host: &Host, filter: &Filter) {
         let mut usages = Usage::all(&host.snapshot.gpus);
-        self.marked.retain(|key| {
-            usages.binary_search_by_key(key, |usage| usage.process().key()).is_ok()
-        });
+        self.marked
+            .retain(|key| usages.binary_search_by_key(key, |usage| usage.process().key()).is_ok());
         let search = self.search.to_lowercase();
         usages.retain(|usage| {
             let mut places = usage.places().iter();

@@ -91,8 +91,8 @@ mod tests {
     #[tokio::test]
     async fn a_lookup_that_never_returns_costs_only_its_own_answer() {
         let mut names = Lookup::new(|&uid: &u32| {
-            while uid == 999 {
-                std::thread::park();
+            if uid == 999 {
+                std::thread::sleep(std::time::Duration::MAX);
             }
             Some(uid + 1)
         });

@@ -26,7 +26,7 @@ use tokio::time::{Instant, sleep_until};
 
 use self::control::Incoming;
 use self::worker::{Bell, Job};
-use crate::model::{Choice, Gpu, Group, Snapshot};
+use crate::model::{Choice, Gpu, Group, Snapshot, SourceState};
 use crate::protocol::{self, Demand, Focus, Purpose, ReplyLine};
 use crate::select::claim::Claims;
 use crate::select::environment::Environment;
@@ -210,7 +210,8 @@ impl Collector {
 
         let wants_probe = round.depth() == Depth::Full
             || ceiling::needs_cuda_order(&gpus, &self.choice.inherited);
-        if wants_probe {
+        // Until NVML has answered, a probe would not know which GPUs it is about.
+        if wants_probe && self.nvidia.source().state != SourceState::Pending {
             self.probe.start(round, &gpus, self.nvidia.driver_version());
         }
         self.processes.fill(&mut gpus, round).await;

@@ -56,13 +56,19 @@ pub fn run(args: Args, place: &Place) -> Result<ExitCode> {
     if !io::stdout().is_terminal() {
         let advice = "--record needs a terminal; without one, use `gputop stream > FILE`";
         ensure!(args.record.is_none(), BadUsage::saying(advice));
-        return block_on(list::run(list::Args { filter: args.filter, ..Default::default() }, place));
+        return block_on(list::run(
+            list::Args { filter: args.filter, ..Default::default() },
+            place,
+        ));
     }
     let options = args.options().map_err(BadUsage)?;
     let origins = place.origins()?;
     if !args.filter.gpu.is_empty() && origins.len() == 1 {
         let snapshots = block_on(place.reports(&Demand::new(Purpose::Pick)))?;
-        snapshots.iter().try_for_each(|snapshot| args.filter.gpus(snapshot).map(drop)).map_err(BadUsage)?;
+        snapshots
+            .iter()
+            .try_for_each(|snapshot| args.filter.gpus(snapshot).map(drop))
+            .map_err(BadUsage)?;
     }
     let alias = |origin: &Origin| origin.host().map(Text::from);
     let aliases = origins.iter().filter_map(alias).collect();
@@ -71,7 +77,8 @@ pub fn run(args: Args, place: &Place) -> Result<ExitCode> {
     let mut screen = Screen::open(args.abilities(), options.settings.mouse)?;
     let mut app = App::new(options, mode, aliases);
     // Snapshots are parsed on the worker, so that a large one delays no key.
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
     let ending = runtime.block_on(terminal::run(&mut app, &mut screen, feed));
     drop(runtime);
     let is_listening = screen.leave();
@@ -130,7 +137,8 @@ fn farewell(app: &App) {
     } else if app.has_unsaved_changes() {
         say("the last change of selection may not have been saved");
     } else if let Some(host) = app.changed_host.map(|host| &app.hosts[host]) {
-        let shell = host.alias.as_ref().map_or("a shell".into(), |name| format!("a shell on {name}"));
+        let shell =
+            host.alias.as_ref().map_or("a shell".into(), |name| format!("a shell on {name}"));
         let sees = &host.snapshot.programs_see;
         say(format_args!("{sees}; in {shell} without the hook, run: eval \"$(gputop env)\""));
     }

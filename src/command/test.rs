@@ -148,7 +148,7 @@ impl Printer<'_> {
             TestNews::Progress(progress) if self.args.control => drop(print_json(&progress)),
             TestNews::Progress(progress) => self.show(&progress),
             TestNews::Outcome(outcome) => {
-                self.running.remove(&outcome.gpu).inspect(|bar| bar.finish_and_clear());
+                self.running.remove(&outcome.gpu).inspect(ProgressBar::finish_and_clear);
                 let _ = self.bars.suspend(|| self.print(&outcome));
                 self.outcomes.push(outcome);
             }

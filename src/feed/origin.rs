@@ -68,6 +68,10 @@ impl Origin {
             (Self::Ssh(_), Some(BAD_USAGE), Some(words)) if words.starts_with("error:") => {
                 format!("the gputop there is incompatible; install this version on it ({words})")
             }
+            // The row already names the host.
+            (Self::Ssh(_), _, Some(words)) if words.starts_with("ssh: ") => {
+                words.rsplit(": ").next().unwrap_or_default().into()
+            }
             (_, Some(_), Some(words)) => words.trim_start_matches("gputop: ").into(),
             (Self::Ssh(_), _, _) => "the connection was lost".into(),
             (Self::Local { .. }, _, _) => {

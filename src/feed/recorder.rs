@@ -51,8 +51,11 @@ impl Recorder {
             self.snapshots = None;
             return Err(error.context(format!("the recording {} has stopped", self.name)));
         }
-        match self.snapshots.as_ref().map(|snapshots| snapshots.try_send(snapshot.clone())) {
-            Some(Err(TrySendError::Full(_))) => bail!("the disk is too slow: {} has a gap", self.name),
+        let Some(snapshots) = &self.snapshots else { return Ok(()) };
+        match snapshots.try_send(snapshot.clone()) {
+            Err(TrySendError::Full(_)) => {
+                bail!("the disk is too slow: {} has a gap", self.name)
+            }
             _ => Ok(()),
         }
     }

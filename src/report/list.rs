@@ -27,6 +27,12 @@ pub fn watchdog(gpu: &Gpu) -> String {
     }
 }
 
+/// Such as `gen 5 x16`.
+pub fn pcie_link(gpu: &Gpu, generation: Metric, lanes: Metric) -> String {
+    let link = gpu.readings.whole(generation).zip(gpu.readings.whole(lanes));
+    or_dash(link.map(|(generation, lanes)| format!("gen {generation} x{lanes}")))
+}
+
 /// Active and attached are separate facts; this names the stronger one that holds.
 pub fn display(gpu: &Gpu) -> &'static str {
     match [Metric::DisplayActive, Metric::DisplayAttached].map(|fact| gpu.readings.flag(fact)) {

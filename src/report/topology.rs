@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::list::pcie_link;
 use super::table;
 use crate::model::units::{or_dash, size};
 use crate::model::{Gpu, GroupKind, Metric, Runtime, Snapshot};
@@ -82,11 +83,9 @@ fn groups(snapshot: &Snapshot) -> Vec<String> {
 
 fn pcie(snapshot: &Snapshot) -> Vec<String> {
     let row = |gpu: &Gpu| {
-        let fact = |metric| or_dash(gpu.readings.whole(metric));
-        let link = |generation, lanes| format!("gen {} x{}", fact(generation), fact(lanes));
-        let now = link(Metric::PcieGeneration, Metric::PcieWidth);
-        let best = link(Metric::PcieGenerationMax, Metric::PcieWidthMax);
-        format!("{}\t{now}\t{best}\t{}", gpu.index, fact(Metric::NumaNode))
+        let now = pcie_link(gpu, Metric::PcieGeneration, Metric::PcieWidth);
+        let best = pcie_link(gpu, Metric::PcieGenerationMax, Metric::PcieWidthMax);
+        format!("{}\t{now}\t{best}\t{}", gpu.index, or_dash(gpu.readings.whole(Metric::NumaNode)))
     };
     titled("GPU\tNOW\tAT BEST\tNUMA NODE", snapshot.gpus.iter().map(row))
 }

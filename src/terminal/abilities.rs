@@ -22,13 +22,17 @@ pub struct Abilities {
 
 impl Abilities {
     pub fn detect(variable: impl Fn(&str) -> Option<String>) -> Self {
-        let value = |name| variable(name).filter(|value| !value.is_empty()).map(|v| v.to_lowercase());
+        let value =
+            |name| variable(name).filter(|value| !value.is_empty()).map(|v| v.to_lowercase());
         let term = value("TERM").unwrap_or_default();
         let colors = match value("COLORTERM").as_deref() {
             _ if value("NO_COLOR").is_some() || term.starts_with("vt") => Colors::None,
             Some("truecolor" | "24bit") => Colors::True,
             _ if term.ends_with("-direct") => Colors::True,
-            _ if ["256", "kitty", "ghostty", "alacritty", "foot"].iter().any(|t| term.contains(t)) => {
+            _ if ["256", "kitty", "ghostty", "alacritty", "foot"]
+                .iter()
+                .any(|t| term.contains(t)) =>
+            {
                 Colors::Indexed
             }
             _ => Colors::Sixteen,
@@ -73,14 +77,13 @@ impl Abilities {
 /// One column of ASCII for a character that is not. The panes need know nothing of this.
 pub fn ascii_for(glyph: char) -> char {
     match glyph {
-        '─' => '-',
+        '─' | '⠤' | '⠒' | '⠉' => '-',
         '│' => '|',
         '╭' | '╮' | '╰' | '╯' => '+',
         '└' => '`',
-        '▁' | '▂' => '_',
-        '▃' | '▄' | '▅' => '=',
-        '▆' | '▇' | '█' | '■' => '#',
-        '░' => ':',
+        '▁' | '▂' | '⣀' => '_',
+        '▃' | '▄' | '▅' | '⣤' => '=',
+        '▆' | '▇' | '⣶' | '⣿' | '■' => '#',
         '·' => '.',
         '…' => '~',
         '✕' => 'x',

@@ -31,7 +31,12 @@ pub struct Painter {
 
 impl Painter {
     pub fn new(abilities: Abilities) -> Self {
-        Self { abilities, shown: Buffer::default(), shown_strips: Vec::new(), next: Buffer::default() }
+        Self {
+            abilities,
+            shown: Buffer::default(),
+            shown_strips: Vec::new(),
+            next: Buffer::default(),
+        }
     }
 
     pub fn forget(&mut self) {
@@ -57,7 +62,9 @@ impl Painter {
         }
         for (old, new) in std::mem::take(&mut self.shown_strips).iter().zip(&strips) {
             let moved = u16::try_from(new.position - old.position).ok();
-            if let Some(by) = moved.filter(|&by| old.area == new.area && (1..new.area.width).contains(&by)) {
+            if let Some(by) =
+                moved.filter(|&by| old.area == new.area && (1..new.area.width).contains(&by))
+            {
                 new.area.rows().for_each(|row| self.shift(row, by, &mut pen));
             }
         }
@@ -108,7 +115,9 @@ impl Pen {
     fn go_to(&mut self, to: Position) {
         let _ = match self.position.replace(to) {
             Some(from) if from == to => Ok(()),
-            Some(from) if from.y == to.y && from.x < to.x => write!(self.text, "\x1b[{}C", to.x - from.x),
+            Some(from) if from.y == to.y && from.x < to.x => {
+                write!(self.text, "\x1b[{}C", to.x - from.x)
+            }
             _ => write!(self.text, "\x1b[{};{}H", to.y + 1, to.x + 1),
         };
     }
@@ -118,13 +127,16 @@ impl Pen {
         let mut style = self.style;
         if self.colors != (cell.fg, cell.bg) {
             self.colors = (cell.fg, cell.bg);
-            style = style.fg_color(self.abilities.color(cell.fg)).bg_color(self.abilities.color(cell.bg));
+            style = style
+                .fg_color(self.abilities.color(cell.fg))
+                .bg_color(self.abilities.color(cell.bg));
         }
         let effects = EFFECTS.iter().filter(|(modifier, _)| cell.modifier.contains(*modifier));
         self.change_style(style.effects(effects.fold(Effects::new(), |all, (_, one)| all | *one)));
         self.text.push_str(cell.symbol());
         // Terminals disagree about the width of unusual characters, so the next move is absolute.
-        let is_plain = cell.symbol().chars().all(|glyph| glyph.is_ascii() || ascii_for(glyph) != '?');
+        let is_plain =
+            cell.symbol().chars().all(|glyph| glyph.is_ascii() || ascii_for(glyph) != '?');
         self.position = is_plain.then_some(Position::new(at.x + 1, at.y));
     }
 
@@ -132,7 +144,9 @@ impl Pen {
         let from = std::mem::replace(&mut self.style, to);
         let _ = match to.get_fg_color() {
             _ if from == to => Ok(()),
-            Some(color) if from.fg_color(Some(color)) == to => write!(self.text, "{}", color.render_fg()),
+            Some(color) if from.fg_color(Some(color)) == to => {
+                write!(self.text, "{}", color.render_fg())
+            }
             _ if from.is_plain() => write!(self.text, "{to}"),
             _ => write!(self.text, "\x1b[m{to}"),
         };

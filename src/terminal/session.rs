@@ -78,7 +78,8 @@ impl Links {
                 links.recorder = recorder;
                 for (host, origin) in origins.into_iter().enumerate() {
                     let wrap = move |update| Message::Feed(host, update);
-                    let controls = live::follow(origin.clone(), app.demand(host), links.sender.clone(), wrap);
+                    let controls =
+                        live::follow(origin.clone(), app.demand(host), links.sender.clone(), wrap);
                     links.hosts.push((origin, controls));
                 }
             }
@@ -115,7 +116,8 @@ impl Session<'_> {
         let (mut drawn, mut due) = (self.started, Some(self.started));
         loop {
             let is_lent = self.command.is_some();
-            if !is_lent && !self.input.is_waiting() && due.is_some_and(|due| due <= Instant::now()) {
+            if !is_lent && !self.input.is_waiting() && due.is_some_and(|due| due <= Instant::now())
+            {
                 drawn = Instant::now();
                 due = (!self.screen.draw(self.app)).then_some(drawn + SHORTEST_FRAME / 10);
             }
@@ -143,7 +145,7 @@ impl Session<'_> {
                 Some(message) = self.messages.recv() => message,
             };
             let can_wait = match message {
-                Message::Feed(..) => self.app.hosts.len() > 1,
+                Message::Feed(..) => self.app.hosts.len() > 1 || !self.messages.is_empty(),
                 Message::Played(player::Played::Snapshot(_)) => self.app.host().heard.is_some(),
                 _ => false,
             };
@@ -160,7 +162,8 @@ impl Session<'_> {
 
     fn update(&mut self, message: Message) -> Vec<Effect> {
         let now = self.started.elapsed();
-        if let (Message::Feed(_, Update::Snapshot(snapshot)), Some(recorder)) = (&message, &mut self.links.recorder)
+        if let (Message::Feed(_, Update::Snapshot(snapshot)), Some(recorder)) =
+            (&message, &mut self.links.recorder)
             && let Err(error) = recorder.record(snapshot)
         {
             self.app.options.is_recording = recorder.is_writing();
@@ -176,7 +179,11 @@ impl Session<'_> {
             Effect::Cue(cue) => links.cues.iter().for_each(|cues| _ = cues.send(cue)),
             Effect::StartTests(host, arguments) => {
                 links.tests = JoinSet::new();
-                links.tests.spawn(tasks::test(links.hosts[host].0.clone(), arguments, links.sender.clone()));
+                links.tests.spawn(tasks::test(
+                    links.hosts[host].0.clone(),
+                    arguments,
+                    links.sender.clone(),
+                ));
             }
             Effect::StopTests => links.tests.abort_all(),
             Effect::Diagnose(host) => {

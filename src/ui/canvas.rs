@@ -63,7 +63,10 @@ impl<'a> Canvas<'a> {
 
     pub fn frame<'t>(&mut self, area: Rect, title: impl Into<Line<'t>>, focused: bool) -> Frame {
         let style = if focused { self.palette.accent } else { self.palette.border };
-        Block::bordered().border_type(BorderType::Rounded).border_style(style).render(area, self.buffer);
+        Block::bordered()
+            .border_type(BorderType::Rounded)
+            .border_style(style)
+            .render(area, self.buffer);
         let mut edges = area.inner(Margin::new(1, 0));
         let (top, bottom) = (take_top(&mut edges, 1), take_bottom(&mut edges, 1));
         let top = self.label(top, title.into().style(self.palette.strong));

@@ -8,7 +8,7 @@ use ratatui::text::{Line, Span};
 use super::canvas::{Canvas, take_left, take_top};
 use super::graph;
 use crate::app::history::Series;
-use crate::model::units::{or_dash, span};
+use crate::model::units::or_dash;
 use crate::model::{Gpu, MemoryKind, Metric, Missing, Standing, Unit};
 use crate::report::list::reading;
 
@@ -60,15 +60,22 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, gpu: &Gpu) {
     let memory = if gpu.memory_kind == MemoryKind::Shared { "shared" } else { "memory" };
     let charts = [
         chart("load", &history.load, Metric::Utilization, Some(100.0), palette.load),
-        chart(memory, &history.memory, Metric::MemoryUsed, get(Metric::MemoryTotal), palette.memory),
+        chart(
+            memory,
+            &history.memory,
+            Metric::MemoryUsed,
+            get(Metric::MemoryTotal),
+            palette.memory,
+        ),
         chart("power", &history.power, Metric::Power, get(Metric::PowerLimit), palette.power),
     ];
     let mut inner = frame.inner;
     if inner.height < CAPTIONED_HEIGHT {
         let heights = [inner.height.saturating_sub(2).max(1), 1, 1];
-        let mut beside = |(chart, rows): (&Chart<'_>, u16)| chart.beside(canvas, take_top(&mut inner, rows));
+        let mut beside =
+            |(chart, rows): (&Chart<'_>, u16)| chart.beside(canvas, take_top(&mut inner, rows));
         let spans = charts.iter().zip(heights).map(&mut beside).dedup().join(", ");
-        canvas.label_right(frame.top, canvas.muted(spans));
+        canvas.label_right(frame.top, canvas.muted(format!("last {spans}")));
     } else {
         let upper = take_top(&mut inner, (frame.inner.height * 11).div_ceil(20));
         charts[0].under_caption(canvas, upper);
@@ -88,11 +95,13 @@ pub fn side_by_side(canvas: &mut Canvas<'_>, mut area: Rect, [left, right]: [&Ch
 impl Chart<'_> {
     /// Returns how much time it shows, and its peak.
     fn plot(&self, canvas: &mut Canvas<'_>, area: Rect) -> (String, Option<f64>) {
-        let extent = graph::draw(canvas, area, (self.series, canvas.app.zoom), self.top, self.style);
+        let extent =
+            graph::draw(canvas, area, (self.series, canvas.app.zoom), self.top, self.style);
         let time = match extent.span_ms {
             ms @ ..10_000 => format!("{:.1}s", ms as f64 / 1000.0),
             ms @ ..600_000 => format!("{}s", ms / 1000),
-            ms => span(ms as u64 / 1000),
+            ms @ ..3_600_000 => format!("{}m", ms / 60_000),
+            ms => format!("{}h", (ms + 1_800_000) / 3_600_000),
         };
         (time, extent.peak.map(f64::from))
     }

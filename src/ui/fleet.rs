@@ -24,7 +24,7 @@ const COLUMNS: [(&str, Sizing, u8); 8] = [
     ("EACH", Sizing::Number(5), 6),
     ("MEMORY", Sizing::Number(9), 1),
     ("MODEL", Sizing::Text(11), 2),
-    ("USERS, OR TROUBLE", Sizing::Fill(18, u16::MAX), 7),
+    ("USERS, OR TROUBLE", Sizing::Fill(24, u16::MAX), 7),
 ];
 
 pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
@@ -52,7 +52,12 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
         cells
     };
     let frame = canvas.frame(area, "Hosts", true);
-    let column = |(title, sizing, priority)| Column { key: (), title: canvas.muted(title).into(), sizing, priority };
+    let column = |(title, sizing, priority)| Column {
+        key: (),
+        title: canvas.muted(title).into(),
+        sizing,
+        priority,
+    };
     let columns = COLUMNS.into_iter().map(column).collect();
     let rows = (Pane::Hosts, app.host_rows.len(), app.host_cursor.row());
     let table = Table::draw(canvas, frame.inner, rows, columns, cells);

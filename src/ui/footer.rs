@@ -32,11 +32,14 @@ fn draw_hints(canvas: &mut Canvas<'_>, mut area: Rect) {
     let (app, scopes) = (canvas.app, canvas.app.scopes());
     let applies = |binding: &&Binding| match binding.action {
         Action::Back => app.can_go_back(),
-        Action::Zoom(_) => app.view != View::Fleet && !matches!(app.view, View::Page(_)),
+        Action::Zoom(_) => {
+            app.device().is_some() && !matches!(app.view, View::Fleet | View::Page(_))
+        }
         action => app.refusal(action).is_none(),
     };
     let reachable = keys::within(&scopes).unique_by(|binding| binding.keys[0].to_string());
-    let mut hints = reachable.filter(|binding| !binding.hint.is_empty()).filter(applies).collect_vec();
+    let mut hints =
+        reachable.filter(|binding| !binding.hint.is_empty()).filter(applies).collect_vec();
     let style = canvas.palette.accent.bold();
     let line = |binding: &Binding| {
         let key = Span::styled(binding.keys[0].to_string(), style);

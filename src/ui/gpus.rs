@@ -8,6 +8,7 @@ use super::canvas::Canvas;
 use super::graph;
 use super::palette::Palette;
 use super::table::{Column, Sizing, Table};
+use crate::app::keys::Action;
 use crate::app::{Pane, Target, Zoom};
 use crate::model::{MemoryKind, Metric, Snapshot, Standing, Status};
 use crate::report::list::{gpu_memory, memory, reading, watchdog};
@@ -30,7 +31,8 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
         canvas.label(top, canvas.muted(format!("inherited {}", plan::inherited(snapshot))));
     }
     let rest = canvas.label(frame.bottom, programs_see(canvas));
-    canvas.label_right(rest, canvas.muted("y copy · ! shell"));
+    let can_run = canvas.app.refusal(Action::Shell).is_none();
+    canvas.label_right(rest, canvas.muted(if can_run { "y copy · ! shell" } else { "y copy" }));
 }
 
 pub fn programs_see(canvas: &Canvas<'_>) -> Span<'static> {
@@ -50,13 +52,19 @@ pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect) -> String {
     let cell = |device: Device<'_>, key: Key| -> Line<'static> {
         let (gpu, value) = (device.gpu, |metric| reading(device.gpu, metric, units));
         match (key, device.mig) {
-            (None, _) => Line::from(vec![mark(&host.snapshot, device, palette), device.to_string().into()]),
+            (None, _) => {
+                Line::from(vec![mark(&host.snapshot, device, palette), device.to_string().into()])
+            }
             (Some(GpuColumn::Name), Some(mig)) => format!("└ MIG {}", mig.profile).into(),
             (Some(GpuColumn::Memory), Some(mig)) => {
                 memory(mig.memory_used_bytes, mig.memory_total_bytes, units).into()
             }
-            (Some(GpuColumn::Status), Some(_)) if device.is_free() => palette.status(Status::Free).into(),
-            (Some(GpuColumn::Status), Some(mig)) if mig.claim.is_some() => palette.status(Status::Claimed).into(),
+            (Some(GpuColumn::Status), Some(_)) if device.is_free() => {
+                palette.status(Status::Free).into()
+            }
+            (Some(GpuColumn::Status), Some(mig)) if mig.claim.is_some() => {
+                palette.status(Status::Claimed).into()
+            }
             (Some(GpuColumn::Status), Some(_)) => "in use".into(),
             (Some(GpuColumn::Trend | GpuColumn::Meter), _) | (_, Some(_)) => Line::default(),
             (Some(GpuColumn::Name), _) => gpu.short_name().to_owned().into(),
@@ -77,7 +85,8 @@ pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect) -> String {
 
     for (row, place) in table.cells(Some(GpuColumn::Trend)) {
         let device = devices[row];
-        if let Some(history) = host.history.get(&device.gpu.index).filter(|_| device.mig.is_none()) {
+        if let Some(history) = host.history.get(&device.gpu.index).filter(|_| device.mig.is_none())
+        {
             graph::draw(canvas, place, (&history.load, Zoom::Auto), Some(100.0), palette.load);
         }
     }
@@ -90,7 +99,9 @@ pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect) -> String {
         // With the gaps beside them, the two cells make one bar.
         let place = place.outer(Margin::new(1, 0)).intersection(area);
         match devices[row].standing() {
-            _ if row == cursor && app.pane == Pane::Gpus => canvas.buffer.set_style(place, palette.chosen),
+            _ if row == cursor && app.pane == Pane::Gpus => {
+                canvas.buffer.set_style(place, palette.chosen)
+            }
             _ if row == cursor => canvas.buffer.set_style(place, palette.strong.underlined()),
             Standing::Masked | Standing::Outside => canvas.buffer.set_style(place, palette.muted),
             Standing::Default | Standing::Pinned => {}
@@ -103,18 +114,20 @@ pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect) -> String {
 }
 
 fn column(canvas: &Canvas<'_>, key: Key) -> Column<Key> {
+    // Room for the longest status keeps the columns still, where the screen can spare it.
+    let status_width = if canvas.buffer.area.width >= 60 { 11 } else { 0 };
     let (title, sizing, priority) = match key {
         None => ("   #", Sizing::Word(4), 10),
         Some(GpuColumn::Name) => ("NAME", Sizing::Text(11), 6),
         Some(GpuColumn::Trend) => ("LOAD", Sizing::Fill(8, 120), 0),
         Some(GpuColumn::Util) => ("UTIL", Sizing::Number(4), 9),
-        Some(GpuColumn::Meter) => ("", Sizing::Fill(6, 40), 3),
-        Some(GpuColumn::Memory) => ("MEMORY", Sizing::Number(11), 7),
+        Some(GpuColumn::Meter) => ("MEMORY", Sizing::Fill(6, 40), 3),
+        Some(GpuColumn::Memory) => ("USED/TOTAL", Sizing::Number(11), 7),
         Some(GpuColumn::Temp) => ("TEMP", Sizing::Number(4), 5),
         Some(GpuColumn::Power) => ("POWER", Sizing::Number(5), 4),
-        Some(GpuColumn::Watchdog) => ("WDOG", Sizing::Word(4), 1),
+        Some(GpuColumn::Watchdog) => ("WDOG", Sizing::Number(4), 1),
         Some(GpuColumn::Link) => ("LINK", Sizing::Text(6), 2),
-        Some(GpuColumn::Status) => ("STATUS", Sizing::Word(11), 8),
+        Some(GpuColumn::Status) => ("STATUS", Sizing::Word(status_width), 8),
     };
     Column { key, title: canvas.muted(title).into(), sizing, priority }
 }
@@ -123,7 +136,9 @@ fn column(canvas: &Canvas<'_>, key: Key) -> Column<Key> {
 fn mark(snapshot: &Snapshot, device: Device<'_>, palette: Palette) -> Span<'static> {
     let place = snapshot.choice.saved.pinned.iter().position(|entry| device.is_named_by(entry));
     match (device.standing(), place) {
-        (Standing::Pinned, Some(place)) => Span::styled(format!("P{} ", place + 1), palette.good.bold()),
+        (Standing::Pinned, Some(place)) => {
+            Span::styled(format!("P{} ", place + 1), palette.good.bold())
+        }
         (Standing::Masked, _) => Span::styled("✕  ", palette.bad),
         (Standing::Outside, _) => Span::raw("⊘  "),
         _ => Span::raw("   "),

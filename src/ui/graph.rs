@@ -8,8 +8,11 @@ use super::canvas::Canvas;
 use crate::app::Zoom;
 use crate::app::history::{Level, Series};
 
-const EIGHTHS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const PEAK: char = '░';
+/// No full block, so that graphs on neighbouring rows stay apart.
+const BARS: [char; 7] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇'];
+/// Dots are lighter on the eye than a tall wall of blocks.
+const QUARTERS: [char; 4] = ['⣀', '⣤', '⣶', '⣿'];
+const PEAKS: [char; 4] = ['⣀', '⠤', '⠒', '⠉'];
 const GAP: char = '·';
 
 /// What a graph turned out to show.
@@ -18,7 +21,7 @@ pub struct Extent {
     pub peak: Option<f32>,
 }
 
-/// Solid up to each column's mean and shaded up to its peak. With no `top`, the peak is the top.
+/// Filled up to each column's mean, with a line at its peak. With no `top`, the peak is the top.
 pub fn draw(
     canvas: &mut Canvas<'_>,
     area: Rect,
@@ -42,14 +45,20 @@ pub fn draw(
             canvas.buffer[floor].set_char(GAP).set_style(canvas.palette.border);
             continue;
         };
-        let eighths = |value: f32| ((value / top).min(1.0) * f32::from(8 * area.height)) as u16;
-        // One row has no room for shading, and it is the peak that must not be lost.
-        let solid = eighths(if area.height == 1 { peak } else { mean }).max(1);
+        let share = |value: f32| (value / top).min(1.0);
+        if area.height == 1 {
+            // One row has no room for both, and it is the peak that must not be lost.
+            canvas.buffer[floor].set_char(bar(share(peak).into())).set_style(style);
+            continue;
+        }
+        let highest_dot =
+            |value| ((share(value) * f32::from(4 * area.height)).round() as u16).max(1) - 1;
+        let (mean, peak) = (highest_dot(mean), highest_dot(peak));
         for (row, y) in (0..).zip((place.top()..place.bottom()).rev()) {
-            let glyph = match solid.checked_sub(8 * row + 1) {
-                Some(filled) => EIGHTHS[usize::from(filled.min(7))],
-                None if eighths(peak) > 8 * row + 3 => PEAK,
-                None => break,
+            let glyph = match mean.checked_sub(4 * row) {
+                Some(dot) => QUARTERS[usize::from(dot.min(3))],
+                None if row == peak / 4 => PEAKS[usize::from(peak % 4)],
+                None => continue,
             };
             canvas.buffer[(place.x, y)].set_char(glyph).set_style(style);
         }
@@ -60,7 +69,7 @@ pub fn draw(
 
 /// One character for a share from 0 to 1.
 pub fn bar(share: f64) -> char {
-    EIGHTHS[((share * 7.0).round() as usize).min(7)]
+    BARS[((share * 6.0).round() as usize).min(6)]
 }
 
 /// An unknown share leaves the meter out, so that it cannot be read as empty.
@@ -68,7 +77,8 @@ pub fn meter(canvas: &mut Canvas<'_>, area: Rect, share: Option<f64>, style: Sty
     let Some(share) = share else { return };
     let filled = (share * f64::from(area.width)).round() as usize;
     for (column, place) in area.positions().enumerate() {
-        let (glyph, style) = if column < filled { ('■', style) } else { ('·', canvas.palette.border) };
+        let (glyph, style) =
+            if column < filled { ('■', style) } else { ('·', canvas.palette.border) };
         canvas.buffer[place].set_char(glyph).set_style(style);
     }
 }

@@ -15,7 +15,10 @@ pub fn draw(canvas: &mut Canvas<'_>, body: &mut Rect) {
     let mut row = take_top(body, 1).inner(Margin::new(1, 0));
     row = canvas.write(row, Span::styled("gputop ", palette.accent.bold()));
     for badge in badges(app) {
-        row = canvas.write(row, Line::from(vec![Span::styled(format!(" {badge} "), palette.chosen.bold()), " ".into()]));
+        row = canvas.write(
+            row,
+            Line::from(vec![Span::styled(format!(" {badge} "), palette.chosen.bold()), " ".into()]),
+        );
     }
     if app.is_about_fleet() {
         let gpus = || app.hosts.iter().flat_map(|host| &host.snapshot.gpus);
@@ -34,12 +37,18 @@ pub fn draw(canvas: &mut Canvas<'_>, body: &mut Rect) {
         let time = app.options.time_zone.to_datetime(host.snapshot.time);
         let since = |end: jiff::Timestamp| span(end.duration_since(first).as_secs().max(0) as u64);
         row = canvas.write(row, time.strftime("  %Y-%m-%d %H:%M:%S").to_string());
-        row = canvas.write_right(row, format!("  {} of {}", since(host.snapshot.time), since(last)));
+        row =
+            canvas.write_right(row, format!("  {} of {}", since(host.snapshot.time), since(last)));
     } else if let Some(total) = machine.memory_total_bytes {
         let used = machine.memory_available_bytes.map(|available| total.saturating_sub(available));
         let cpu = or_dash(machine.cpu_percent.map(|percent| format!("{percent}%")));
         let ram = memory(used, Some(total), canvas.units);
-        let line = vec![canvas.muted("  cpu"), format!("{cpu:>4}").into(), canvas.muted("  ram "), ram.into()];
+        let line = vec![
+            canvas.muted("  cpu"),
+            format!("{cpu:>4}").into(),
+            canvas.muted("  ram "),
+            ram.into(),
+        ];
         row = canvas.write_right(row, line);
     }
     for (label, version) in [("driver", &machine.nvidia_driver), ("CUDA", &machine.cuda_version)] {
@@ -56,7 +65,8 @@ pub fn draw(canvas: &mut Canvas<'_>, body: &mut Rect) {
         _ => troubles(&host.snapshot).join("; "),
     };
     if !trouble.is_empty() && app.device().is_some() {
-        canvas.write(take_top(body, 1).inner(Margin::new(1, 0)), Span::styled(trouble, palette.bad));
+        canvas
+            .write(take_top(body, 1).inner(Margin::new(1, 0)), Span::styled(trouble, palette.bad));
     }
 }
 

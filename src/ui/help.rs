@@ -16,13 +16,14 @@ const MARKS: [(&str, &str); 8] = [
     ("C G C+G M+C", "A process computes, draws, does both, or is an MPS client"),
     ("WDOG", "Whether the driver ends kernels that run too long"),
     ("-", "Not known; Enter on the GPU gives the reason"),
-    ("░", "In a graph, the peak above the mean"),
+    ("⠒", "In a graph, the peak above the mean"),
     ("·", "In a graph, no reading"),
 ];
 
 pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
     let mut document = Document::new(canvas, area).in_columns(66);
-    let term = |term: &str| vec![Span::styled(format!("  {term:<16}"), canvas.palette.accent.bold())];
+    let term =
+        |term: &str| vec![Span::styled(format!("  {term:<16}"), canvas.palette.accent.bold())];
     for (scope, bindings) in &BINDINGS.iter().chunk_by(|binding| binding.scope) {
         document.heading(&scope.to_string());
         bindings.for_each(|binding| document.hang(term(&binding.spelling()), binding.help));

@@ -5,7 +5,7 @@ use ratatui::layout::Rect;
 use super::canvas::{Canvas, take_left};
 use crate::model::units::or_dash;
 use crate::model::{Gpu, Metric};
-use crate::report::list::{reading, watchdog};
+use crate::report::list::{pcie_link, reading, watchdog};
 
 pub const WIDTH: u16 = 39;
 const FIRST_COLUMN: u16 = 20;
@@ -16,8 +16,6 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, gpu: &Gpu) {
     let units = canvas.units;
     let short = |label, metric| (label, reading(gpu, metric, units).replace(" MHz", "MHz"));
     let fact = |metric: Metric| short(metric.label(), metric);
-    let link = gpu.readings.whole(PcieGeneration).zip(gpu.readings.whole(PcieWidth));
-    let link = or_dash(link.map(|(generation, lanes)| format!("gen {generation} x{lanes}")));
     let rows = [
         [("watchdog", watchdog(gpu)), short("free", MemoryFree)],
         [fact(DisplayAttached), short("active", DisplayActive)],
@@ -27,7 +25,7 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, gpu: &Gpu) {
         [fact(CoreClock), fact(PerformanceState)],
         [fact(MemoryClock), fact(Fan)],
         [fact(MemoryTemperature), fact(Encoder)],
-        [("PCIe", link), fact(Decoder)],
+        [("PCIe", pcie_link(gpu, PcieGeneration, PcieWidth)), fact(Decoder)],
         [fact(PcieSent), short("in", PcieReceived)],
         [fact(NvlinkSent), short("in", NvlinkReceived)],
         [fact(EccUncorrected), short("remapped", RemappedRows)],

@@ -30,7 +30,8 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect) {
             _ => 0,
         };
         let left_over = usize::from(area.height).saturating_sub(rows) as u16;
-        let mut row = take_top(&mut area, usual.min(left_over).clamp(SMALLEST_PANE, TALLEST_CHARTS));
+        let mut row =
+            take_top(&mut area, usual.min(left_over).clamp(SMALLEST_PANE, TALLEST_CHARTS));
         if row.width >= 2 * limits::WIDTH - 6 {
             limits::draw(canvas, take_right(&mut row, limits::WIDTH), device.gpu);
         }

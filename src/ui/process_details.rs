@@ -23,25 +23,36 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect) {
         document.paragraph("It has ended, or no longer uses a GPU.");
         return document.draw(canvas, &format!("pid {}", inspected.key.pid));
     };
-    let (process, size) = (usage.process(), |bytes: Option<u64>| or_dash(bytes.map(|b| units.memory(b))));
+    let (process, size) =
+        (usage.process(), |bytes: Option<u64>| or_dash(bytes.map(|b| units.memory(b))));
     let percent = |percent: Option<u32>| or_dash(percent.map(|percent| format!("{percent}%")));
     let command = found.and_then(|found| found.command.as_deref());
     document.fact("command", command.unwrap_or(process.command_line()));
-    document.fact("working folder", &or_dash(found.and_then(|found| found.working_folder.as_ref())));
+    document
+        .fact("working folder", &or_dash(found.and_then(|found| found.working_folder.as_ref())));
     process.job.iter().for_each(|job| document.fact("job", job));
     document.fact("running for", &or_dash(process.age_seconds.map(span)));
     let (cpu, resident) = (percent(process.cpu_percent), size(process.host_memory_bytes));
-    document.fact("host", &format!("CPU {cpu}, memory {resident}, parent {}", or_dash(process.parent_pid)));
+    document.fact(
+        "host",
+        &format!("CPU {cpu}, memory {resident}, parent {}", or_dash(process.parent_pid)),
+    );
     for (gpu, there) in usage.places() {
-        let (memory, load) = (size(there.memory_bytes), percent(there.utilization_percent.map(u32::from)));
-        let words = format!("role {}, memory {memory}, load {load} ({})", there.role, gpu.short_name());
+        let (memory, load) =
+            (size(there.memory_bytes), percent(there.utilization_percent.map(u32::from)));
+        let words =
+            format!("role {}, memory {memory}, load {load} ({})", there.role, gpu.short_name());
         document.fact(&format!("GPU {}", gpu.index), &words);
     }
     let peak = size(host.peak_memory.get(&inspected.key).copied());
     document.fact("peak memory", &format!("{peak} while gputop has watched"));
 
     document.heading(if inspected.whole_environment { "Environment" } else { "GPU variables" });
-    match inspected.found.as_ref().map(|found| found.as_ref().map(|found| found.environment.as_deref())) {
+    match inspected
+        .found
+        .as_ref()
+        .map(|found| found.as_ref().map(|found| found.environment.as_deref()))
+    {
         None => document.paragraph("reading"),
         Some(Err(why)) => document.paragraph(&format!("not known: {why}")),
         Some(Ok(None)) => document.paragraph("not known: only its owner and root can read them"),
@@ -51,7 +62,12 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect) {
     document.draw(canvas, &process.describe());
 }
 
-fn draw_charts(canvas: &mut Canvas<'_>, area: Rect, inspected: &Inspected, usage: Option<&Usage<'_>>) {
+fn draw_charts(
+    canvas: &mut Canvas<'_>,
+    area: Rect,
+    inspected: &Inspected,
+    usage: Option<&Usage<'_>>,
+) {
     let load = Chart {
         name: "load",
         series: &inspected.history.load,

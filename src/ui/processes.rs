@@ -31,7 +31,8 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
 
     let gpus = app.host().snapshot.gpus.iter().filter(|gpu| app.host().shows(&gpu.id));
     let notes = gpus.flat_map(|gpu| caveats(gpu, canvas.units).map(|note| (note, gpu.index)));
-    let by_note = notes.into_group_map().into_iter().sorted_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));
+    let by_note =
+        notes.into_group_map().into_iter().sorted_by(|a, b| (&a.1, &a.0).cmp(&(&b.1, &b.0)));
     let notes = by_note.map(|(note, gpus)| format!("GPU {}: {note}", ranges(&gpus))).join("; ");
     canvas.label(frame.bottom, canvas.muted(notes));
 }
@@ -40,7 +41,8 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
 pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect) -> String {
     let (app, list, units) = (canvas.app, &canvas.app.processes, canvas.units);
     if list.rows.is_empty() {
-        let words = if list.search.is_empty() { "no process to show" } else { "no process matches" };
+        let words =
+            if list.search.is_empty() { "no process to show" } else { "no process matches" };
         canvas.write(area, canvas.muted(words));
         return String::new();
     }
@@ -49,7 +51,9 @@ pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect) -> String {
     let cell = |usage: &Usage<'_>, depth: usize, key| {
         let process = usage.process();
         Line::from(match key {
-            ProcessColumn::Pid if list.marked.contains(&process.key()) => format!("*{}", process.pid),
+            ProcessColumn::Pid if list.marked.contains(&process.key()) => {
+                format!("*{}", process.pid)
+            }
             ProcessColumn::Pid => process.pid.to_string(),
             ProcessColumn::User => or_dash(process.user.as_ref()),
             ProcessColumn::Gpus => usage.roles(),

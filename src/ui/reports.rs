@@ -30,7 +30,8 @@ pub fn doctor(canvas: &mut Canvas<'_>, area: Rect) {
         None => document.paragraph("Following each GPU from the PCI bus to the mask variables…"),
         Some(Err(why)) => document.paragraph(&format!("The doctor failed: {why}")),
         Some(Ok(diagnosis)) => {
-            let worst_first = diagnosis.checks.iter().sorted_by_key(|c| std::cmp::Reverse(c.severity));
+            let worst_first =
+                diagnosis.checks.iter().sorted_by_key(|c| std::cmp::Reverse(c.severity));
             for check in worst_first {
                 let style = canvas.palette.severity(check.severity);
                 let severity = Span::styled(format!("{:<8}", check.severity), style);
@@ -57,7 +58,8 @@ pub fn events(canvas: &mut Canvas<'_>, area: Rect) {
     for (host, event) in newest_first.take(MOST_EVENTS) {
         let time = app.options.time_zone.to_datetime(event.time).strftime("%m-%d %H:%M:%S  ");
         let place = if app.is_about_fleet() { format!("{} ", host.name()) } else { String::new() };
-        let style = if event.kind.is_alarming() { canvas.palette.bad } else { canvas.palette.muted };
+        let style =
+            if event.kind.is_alarming() { canvas.palette.bad } else { canvas.palette.muted };
         let lead = vec![
             canvas.muted(time.to_string()),
             format!("{place}GPU {:<3}", event.gpu).into(),
@@ -65,7 +67,8 @@ pub fn events(canvas: &mut Canvas<'_>, area: Rect) {
         ];
         document.hang(lead, &event.text);
     }
-    document.or_say("Nothing yet. Driver errors, throttling, and jobs that start or end show here.");
+    document
+        .or_say("Nothing yet. Driver errors, throttling, and jobs that start or end show here.");
     document.draw(canvas, "Events, newest first");
 }
 
@@ -95,7 +98,14 @@ pub fn no_gpu(canvas: &mut Canvas<'_>, area: Rect) {
         let detail = source.detail.as_ref().map(|detail| format!(": {detail}"));
         let name = Span::styled(format!("{:<8}", source.name), canvas.palette.strong);
         document.hang(vec![name], &format!("{}{}", source.state, detail.unwrap_or_default()));
-        source.remedy.iter().for_each(|remedy| document.hang(vec![canvas.muted("        -> ")], remedy));
+        source
+            .remedy
+            .iter()
+            .for_each(|remedy| document.hang(vec![canvas.muted("        -> ")], remedy));
+    }
+    for device in &host.snapshot.other_opencl {
+        let words = format!("cl:{} is no GPU: {}", device.number, device.name);
+        document.hang(vec![" ".repeat(8).into()], &words);
     }
     document.heading("What to do");
     let key = |name| vec![Span::styled(format!("{name:<8}"), canvas.palette.strong)];

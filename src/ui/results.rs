@@ -62,7 +62,9 @@ fn lines(canvas: &Canvas<'_>) -> Vec<(Vec<Span<'static>>, String)> {
     };
     let last = match (&tests.progress, &tests.failure) {
         (Some(progress), _) => Some(running(progress)),
-        (_, Some(why)) => Some((vec![Span::styled("not finished: ", palette.bad)], why.to_string())),
+        (_, Some(why)) => {
+            Some((vec![Span::styled("not finished: ", palette.bad)], why.to_string()))
+        }
         _ => tests.is_running.then(|| (vec![canvas.muted("running")], String::new())),
     };
     tests.outcomes.iter().map(finished).chain(last).collect()

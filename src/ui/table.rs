@@ -47,7 +47,7 @@ impl<K: Copy> Table<K> {
         cells: impl Fn(usize) -> Vec<Line<'t>>,
     ) -> Self {
         let has_titles = area.height > 2;
- let titles = take_top(&mut area, has_titles.into());
+        let titles = take_top(&mut area, has_titles.into());
         let shown = page_of(cursor, total, area.height.into());
         let rows: Vec<_> = shown.clone().zip(area.rows()).collect();
         let mut lines: Vec<_> = shown.map(cells).collect();

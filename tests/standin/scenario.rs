@@ -1,0 +1,143 @@
+//! A machine for the stand-in drivers to play. The tests write it and the stand-in reads it.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+/// Names the file, which is read again whenever it is replaced.
+pub const VARIABLE: &str = "STANDIN_SCENARIO";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Scenario {
+    /// Each call takes as long as it does on an H100.
+    pub costs: bool,
+    /// Gets the name and GPU of each call.
+    pub log: Option<PathBuf>,
+    pub nvml_fault: Option<Fault>,
+    pub opencl_fault: Option<Fault>,
+    /// OpenCL kernels really run, on PoCL.
+    pub kernels: bool,
+    /// Process records have the extra field of early R535 drivers.
+    pub long_records: bool,
+    /// Every process list has outgrown the first buffer that is offered for it.
+    pub growing_lists: bool,
+    /// Every process list has pids that no earlier one had.
+    pub churn: bool,
+    #[serde(rename = "gpu")]
+    pub gpus: Vec<Gpu>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Fault {
+    /// Until the scenario changes.
+    Hang,
+    Crash,
+    /// An NVML return code.
+    Error(u32),
+}
+
+/// The defaults are an idle H100.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Gpu {
+    pub copies: usize,
+    pub name: String,
+    pub capability: (i32, i32),
+    /// CUDA counts the GPU with the most cores first.
+    pub cores: u32,
+    pub total_mib: u64,
+    pub reserved_mib: u64,
+    /// Used by no listed process.
+    pub unlisted_mib: u64,
+    /// Utilisation in steps of 200 ms, over and over.
+    pub load: Vec<u32>,
+    pub limit_watts: u32,
+    pub fan: Option<u32>,
+    pub lanes: u32,
+    pub display_attached: bool,
+    pub display_active: bool,
+    pub watchdog: bool,
+    pub compute_mode: u32,
+    pub throttle_bits: u64,
+    pub uncorrected_errors: u64,
+    /// Each is raised once.
+    pub xids: Vec<u64>,
+    pub switch_links: u32,
+    /// The GPU at the far end of each direct NVLink.
+    pub links: Vec<usize>,
+    pub sli_bridge: bool,
+    pub board: Option<u32>,
+    /// The profile of each MIG instance, such as `3g.40gb`.
+    pub mig: Vec<String>,
+    pub fault: Option<Fault>,
+    /// Faults of single calls, by name.
+    pub faults: BTreeMap<String, Fault>,
+    pub processes: Vec<Process>,
+}
+
+impl Default for Gpu {
+    fn default() -> Self {
+        Self {
+            copies: 1,
+            name: "NVIDIA H100 80GB HBM3".into(),
+            capability: (9, 0),
+            cores: 16896,
+            total_mib: 81559,
+            reserved_mib: 480,
+            unlisted_mib: 0,
+            load: vec![0],
+            limit_watts: 700,
+            fan: None,
+            lanes: 16,
+            display_attached: true,
+            display_active: false,
+            watchdog: false,
+            compute_mode: 0,
+            throttle_bits: 0,
+            uncorrected_errors: 0,
+            xids: Vec::new(),
+            switch_links: 0,
+            links: Vec::new(),
+            sli_bridge: false,
+            board: None,
+            mig: Vec::new(),
+            fault: None,
+            faults: BTreeMap::new(),
+            processes: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Process {
+    pub pid: u32,
+    /// As many again, with the pids that follow.
+    pub followers: u32,
+    /// The lists that it is in: any of `C`, `G` and `M`.
+    pub role: String,
+    /// Left out, it is NVML's marker for "not available".
+    pub mib: Option<u64>,
+    pub load: u32,
+    /// The pid in load samples, where a driver uses another namespace's.
+    pub sampled_as: Option<u32>,
+    pub mig: Option<u32>,
+}
+
+impl Scenario {
+    /// With an entry for each copy of a GPU.
+    pub fn parse(text: &str) -> Self {
+        let scenario: Self = toml::from_str(text).expect("a valid scenario");
+        let copies = |gpu: &Gpu| vec![Gpu { copies: 1, ..gpu.clone() }; gpu.copies];
+        Self { gpus: scenario.gpus.iter().flat_map(copies).collect(), ..scenario }
+    }
+}
+
+/// GPU `index` is on bus `index + 1`, and every byte of its UUID is `0xa0 + index`.
+pub fn uuid(index: usize) -> String {
+    let byte = format!("{:02x}", 0xa0 + index);
+    format!("GPU-{}", [4, 2, 2, 2, 6].map(|bytes| byte.repeat(bytes)).join("-"))
+}

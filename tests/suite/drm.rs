@@ -1,0 +1,149 @@
+//! AMD and Intel GPUs, from small trees under a sysroot.
+
+use serde_json::json;
+
+use crate::assert_has;
+use crate::support::sysroot::{INTEL, NVIDIA};
+use crate::support::{Machine, eventually};
+
+#[test]
+fn a_radeon_follows_the_nvidia_gpus_with_its_readings() {
+    let machine = Machine::named("dual-board");
+    let card = machine.add_radeon(0, "00:09.0");
+    machine.fill(&card, "card0-DP-1/status=connected\ncard0-DP-1/enabled=enabled");
+    machine.fill("sys/module/amdgpu/parameters", "lockup_timeout=10000,60000");
+    let wanted = json!({
+        "index": 2, "vendor": "amd", "name": "Radeon PRO W7800", "pci": "0000:00:09.0",
+        "utilization_percent": 37, "temperature_celsius": 53, "power_watts": 68.0,
+        "memory_free_bytes": 31927042048u64, "gtt_used_bytes": 1048576, "core_clock_mhz": 1200,
+        "core_clock_max_mhz": 2500, "pcie_generation": 4, "display_active": true,
+        "watchdog": true, "watchdog_timeout_ms": 60000, "connectors": [{"name": "DP-1"}],
+    });
+    assert_has(&machine.snapshot()["gpus"][2], wanted);
+}
+
+#[test]
+fn intel_and_unknown_drivers_get_what_is_known() {
+    let machine = Machine::bare();
+    let i915 = machine.add_card(0, "03:00.0", INTEL, "i915");
+    machine.fill(
+        &i915,
+        "gt_act_freq_mhz=600\ngt/gt0/rc6_residency_ms=5\nengine/rcs0/preempt_timeout_ms=640",
+    );
+    let xe = machine.add_card(1, "04:00.0", INTEL, "xe");
+    machine.fill(
+        &xe,
+        "device/tile0/gt0/freq0/act_freq=2850\ndevice/tile0/gt0/engines/ccs/job_timeout_ms=5000",
+    );
+    machine.add_card(2, "05:00.0", "1ED5:0100", "mtgpu");
+    machine.add_card(3, "06:00.0", "1A03:2000", "ast");
+    let second = machine.run("gputop stream -i 0.2 --count 2").json_lines().remove(1);
+    let wanted = json!([
+        {"driver": "i915", "core_clock_mhz": 600, "utilization_percent": 100, "watchdog_timeout_ms": 640},
+        {"driver": "xe", "core_clock_mhz": 2850, "utilization_percent": null, "watchdog_timeout_ms": 5000},
+        {"vendor": "other", "memory_total_bytes": null},
+    ]);
+    assert_has(&second["gpus"], wanted);
+}
+
+#[test]
+fn a_file_that_is_garbled_or_never_answers_costs_one_reading() {
+    let machine = Machine::bare();
+    let card = machine.add_radeon(0, "03:00.0");
+    machine
+        .fill(&card, "device/gpu_busy_percent=\u{fffd}x\ndevice/hwmon/hwmon3/temp1_input=-273000");
+    machine
+        .run(&format!(
+            "cd root/{card}/device; rm mem_info_gtt_used; mkfifo pcie_bw mem_info_gtt_used"
+        ))
+        .ok();
+    let wanted = json!({
+        "state": "ok", "power_watts": 68.0, "utilization_percent": null, "gtt_used_bytes": null,
+        "missing": {"utilization_percent": "failed", "temperature_celsius": "failed"},
+    });
+    assert_has(&machine.snapshot()["gpus"][0], wanted);
+}
+
+#[test]
+fn a_client_counts_once_for_each_gpu_with_vram_and_gtt_apart() {
+    let machine = Machine::bare();
+    machine.add_radeon(0, "03:00.0");
+    machine.add_radeon(1, "04:00.0");
+    let client = |bus, engine| {
+        format!(
+            "drm-pdev:\t0000:{bus}:00.0|drm-client-id:\t7|drm-memory-vram:\t2 MiB|drm-resident-vram:\t2048 KiB|drm-memory-gtt:\t4096|drm-engine-{engine}:\t9 ns"
+        )
+    };
+    machine.add_client(40, "systemd", &[&client("03", "gfx")]);
+    machine.add_client(
+        900,
+        "game",
+        &[&client("03", "gfx"), &client("03", "gfx"), &client("04", "compute")],
+    );
+    let on = |role| json!({"processes": [{"pid": 900, "role": role, "memory_bytes": 2 << 20, "gtt_bytes": 4096, "command": "game --flag"}]});
+    assert_has(&machine.snapshot()["gpus"], json!([on("G"), on("C")]));
+}
+
+#[test]
+fn rocm_work_is_found_through_kfd_and_its_load_is_unknown() {
+    let machine = Machine::bare();
+    machine.add_radeon(0, "03:00.0");
+    machine.add_kfd_node(1, 0, 3, 0, &[]);
+    machine.fill("sys/class/kfd/kfd/proc/77", "vram_1001=5000");
+    let wanted =
+        json!([{"pid": 77, "role": "C", "memory_bytes": 5000, "utilization_percent": null}]);
+    assert_has(&machine.snapshot()["gpus"][0]["processes"], wanted);
+}
+
+#[test]
+fn a_partial_process_list_says_why() {
+    let machine = Machine::bare();
+    machine.add_radeon(0, "03:00.0");
+    machine.add_client(900, "old", &["pos:\t0"]);
+    assert!(machine.run("gputop list").ok().contains("this kernel reports no known figures"));
+    // As with `hidepid=2`.
+    machine.run("rm -r root/proc/1").ok();
+    assert!(machine.run("gputop list").ok().contains("some processes need root"));
+}
+
+#[test]
+fn hives_are_groups_and_masks_use_rocms_own_order() {
+    let machine = Machine::named("h100");
+    for (node, card, bus, hive, peer) in
+        [(2, 3, 0x14, 7, 3), (3, 2, 0x13, 7, 2), (4, 0, 0x11, 9, 5), (5, 1, 0x12, 9, 4)]
+    {
+        machine.add_radeon(card, &format!("{bus:x}:00.0"));
+        machine.add_kfd_node(node, card, bus, hive, &[peer]);
+    }
+    let groups = json!([{"kind": "xgmi", "gpus": [1, 2]}, {"kind": "xgmi", "gpus": [3, 4]}]);
+    assert_has(&machine.snapshot()["groups"], groups);
+    assert!(machine.run("gputop topology").ok().contains("The amdgpu driver has no CrossFire"));
+    machine.run("gputop pin 1 4").fails(0, "programs see 1,4 as hip:0,1");
+    let show = "sh -c 'echo $ROCR_VISIBLE_DEVICES/$HIP_VISIBLE_DEVICES/$GPU_DEVICE_ORDINAL/$CUDA_VISIBLE_DEVICES'";
+    assert_eq!(machine.run(&format!("gputop run -- {show}")).ok(), "2,0/0,1/0,1/");
+}
+
+#[test]
+fn a_sleeping_gpu_is_not_woken_and_an_idle_one_is_let_go() {
+    let mut machine = Machine::playing("[[gpu]]");
+    let log = machine.path("calls");
+    machine.change(|scenario| scenario.log = Some(log));
+    let nvidia = machine.add_pci("01:00.0", NVIDIA, Some("nvidia"));
+    let radeon = machine.add_radeon(0, "03:00.0") + "/device";
+    for device in [&nvidia, &radeon] {
+        machine.fill(
+            device,
+            "power/runtime_status=suspended\npower/control=auto\npower/runtime_suspended_time=9",
+        );
+    }
+    let asleep = json!({"state": "asleep", "utilization_percent": null, "missing": {"power_watts": "asleep"}});
+    assert_has(&machine.snapshot()["gpus"], json!([asleep, asleep]));
+    machine.run("gputop doctor");
+    assert_eq!(machine.read("calls"), "");
+
+    machine.fill(&nvidia, "power/runtime_status=active");
+    let _stream = machine.start("gputop stream -i 0.2 >/dev/null");
+    eventually("NVML to be closed", || {
+        machine.read("calls").contains("nvmlShutdown").then_some(())
+    });
+}

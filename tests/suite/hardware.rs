@@ -1,0 +1,99 @@
+//! The main job on a real NVIDIA GPU, which must be GPU 0 and otherwise idle: `tests/run hardware`.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use gputop::model::units::{MIB, size};
+
+use crate::support::{Machine, eventually};
+
+/// Other GPUs are put beyond the inherited mask.
+fn gpu_0() -> (Machine, MutexGuard<'static, ()>) {
+    static GPU: Mutex<()> = Mutex::new(());
+    let (alone, mut machine) =
+        (GPU.lock().unwrap_or_else(PoisonError::into_inner), Machine::real());
+    let uuid =
+        machine.run("nvidia-smi -i 0 --query-gpu=uuid --format=csv,noheader").ok().to_owned();
+    machine.set("CUDA_VISIBLE_DEVICES", uuid);
+    machine.build_client();
+    (machine, alone)
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn roles_and_memory_are_nvidia_smis_and_limits_are_clinfos() {
+    let (mut machine, _alone) = gpu_0();
+    let clients = ["C", "G", "CG"].map(|role| machine.start_client(&format!("hold {role}")));
+    let mut terminal = machine.terminal("tmux -S tmux -f /dev/null new gputop");
+    let table = machine.run("nvidia-smi -i 0");
+    for (client, role) in clients.iter().zip(["C", "G", "C+G"]) {
+        let pid = client.id().to_string();
+        let mut rows = table.ok().lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        let row = rows.find(|words| words.get(4) == Some(&&*pid)).expect(&table.out);
+        let mib: u64 = row[row.len() - 2].trim_end_matches("MiB").parse().unwrap();
+        assert_eq!(row[5], role);
+        terminal.wait_for_line(&[&pid, &format!("0:{role} "), &size(mib * MIB), "client hold"]);
+    }
+
+    let gpu = machine.snapshot()["gpus"][0].clone();
+    machine.write("vendors/nvidia.icd", "libnvidia-opencl.so.1");
+    machine.set("OCL_ICD_VENDORS", machine.path("vendors").display());
+    let clinfo = |name| {
+        machine.run(&format!("clinfo --raw | awk '/{name}/ {{ print $3; exit }}'")).ok().to_owned()
+    };
+    let (largest, watchdog) =
+        (clinfo("MAX_MEM_ALLOC_SIZE"), clinfo("KERNEL_EXEC_TIMEOUT") == "CL_TRUE");
+    assert_eq!(
+        (gpu["max_allocation_bytes"].to_string(), gpu["watchdog"].as_bool()),
+        (largest.clone(), Some(watchdog))
+    );
+    terminal.wait_for_line(&["largest buffer", &size(largest.parse().unwrap())]);
+    terminal.wait_for_line(&["watchdog", if watchdog { " on " } else { " off " }]);
+    println!("{}", terminal.text());
+    terminal.press("q").wait_for_exit();
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn the_mask_key_hides_the_gpu_from_cuda_and_gives_it_back() {
+    let (machine, _alone) = gpu_0();
+    let sees = |count| {
+        let devices = || machine.run(r#"eval "$(gputop env)"; ./client count"#);
+        eventually("CUDA to agree", || (devices().ok() == count).then_some(()));
+    };
+    let mut terminal = machine.terminal("gputop");
+    terminal.wait_for("programs see 0 as cuda:0").press("m").wait_for("╰ programs see no GPU");
+    sees("0");
+    machine.run("gputop run -- true").fails(125, "every GPU is masked");
+    terminal.press("m").wait_for("╰ programs see 0 as cuda:0");
+    sees("1");
+    assert_eq!(machine.run("gputop run -n 1 -- ./client count").ok(), "1");
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn the_test_key_runs_a_checked_kernel_that_shows_in_the_graph() {
+    let (machine, _alone) = gpu_0();
+    let mut terminal = machine.terminal("gputop -i 0.25");
+    terminal.wait_for("programs see 0").wait_for_line(&["load", "peak 0%"]).press("t\r");
+    terminal
+        .wait_for_line(&["fp32", "pass", "FLOP/s"])
+        .wait_for_line(&["latency", "pass"])
+        .wait_for_no("peak 0%");
+    println!("{}", terminal.text());
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn bursty_steady_and_idle_jobs_get_their_status() {
+    let (machine, _alone) = gpu_0();
+    for (job, status) in
+        [("load 900 600", "starved"), ("load 1000 0", "busy"), ("hold C", "holding")]
+    {
+        let _client = machine.start_client(job);
+        // Long enough for the driver's backlog to hold nothing of the job before.
+        let snapshots = machine.run("gputop stream --count 24").json_lines();
+        let gpu = &snapshots[23]["gpus"][0];
+        println!("{job}: {}", gpu["status_evidence"]);
+        assert_eq!(gpu["status"], status);
+    }
+}

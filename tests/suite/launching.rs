@@ -1,0 +1,127 @@
+//! `gputop run`.
+
+use std::os::unix::process::ExitStatusExt;
+
+use itertools::Itertools;
+use rustix::process::Signal;
+
+use crate::support::scenario::Fault;
+use crate::support::{Machine, eventually};
+
+const SHOW: &str = "printenv CUDA_VISIBLE_DEVICES";
+
+#[test]
+fn it_becomes_the_command_and_ends_as_env_does() {
+    let machine = Machine::named("dual-board");
+    let pids = machine.run("echo $$; exec gputop run --gpu 1 -- sh -c 'echo $$; exit 7'");
+    assert!(pids.code == Some(7) && pids.out.lines().all_equal());
+    let mut killed = machine.start("gputop run -- sh -c 'kill -TERM $$'");
+    assert_eq!(killed.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
+    machine.run("gputop run -- no-such-program").fails(127, "no-such-program");
+    machine.run("gputop run -- ./claims").fails(126, "claims");
+    machine.run("gputop mask 0 1 && gputop run -- true").fails(125, "every GPU is masked");
+}
+
+#[test]
+fn a_named_gpu_overrides_the_selection_and_bounds_descendants() {
+    let machine = Machine::named("dual-board");
+    machine.run("gputop mask 1").ok();
+    let named = machine.run(&format!("gputop run --gpu 1 -- {SHOW}"));
+    assert!(named.ok() == "1" && named.err.contains("although the saved selection"));
+    machine.run("gputop run --gpu 1 -- gputop run --gpu 0 -- true").fails(125, "beyond");
+}
+
+#[test]
+fn picking_passes_over_what_is_not_free_and_prefers_links() {
+    let machine = Machine::playing(
+        "[[gpu]]\ndisplay_active = true
+         [[gpu]]\nprocesses = [{ pid = 4000001, role = 'C', mib = 9000 }]
+         [[gpu]]\ncompute_mode = 2
+         [[gpu]]
+         [[gpu]]\nlinks = [5]
+         [[gpu]]\nlinks = [4]
+         [[gpu]]",
+    );
+    machine.run("gputop mask 6").ok();
+    let pick = |flags: &str| machine.run(&format!("gputop run {flags} -- {SHOW}"));
+    let pair = pick("-n 2");
+    assert!(pair.ok() == "4,5" && pair.err.lines().count() == 1, "{}", pair.err);
+    assert_eq!(pick("-n 3").ok().split(',').sorted().join(","), "3,4,5");
+    assert_eq!(pick("-n 4").ok().split(',').sorted().join(","), "0,3,4,5");
+    pick("-n 5").fails(125, "pid 4000001");
+    assert_eq!(pick("-n 5 --free 60G").ok().split(',').count(), 5);
+    pick("-n 5 --free 75G").fails(125, "gputop: ");
+}
+
+#[test]
+fn a_lost_gpu_is_never_picked_and_turns_indices_into_uuids() {
+    let mut machine = Machine::named("dual-board");
+    machine.change(|scenario| scenario.gpus[0].fault = Some(Fault::Error(15)));
+    assert_eq!(
+        machine.run(&format!("gputop run -n 1 -- {SHOW}")).ok(),
+        crate::support::scenario::uuid(1)
+    );
+}
+
+#[test]
+fn simultaneous_runs_get_different_gpus_until_one_is_killed() {
+    let machine = Machine::named("nvswitch");
+    let start = |job| {
+        machine.start(&format!(
+            "gputop run -n 1 -- sh -c '{SHOW} >got{job}; exec sleep 600' 2>/dev/null"
+        ))
+    };
+    let jobs = (0..8).map(start).collect_vec();
+    let got = |job| {
+        eventually("a GPU", || {
+            Some(machine.read(&format!("got{job}"))).filter(|got| !got.is_empty())
+        })
+    };
+    assert_eq!((0..8).map(got).unique().count(), 8);
+    machine.run("gputop run -n 1 -- true").fails(125, "claimed by");
+    machine.run("gputop run -n 1 --wait --timeout 1 -- true").fails(125, "gave up");
+    machine.terminal("gputop").wait_for_line(&["H100", "claimed"]);
+
+    let mut waiting = machine.start(&format!("gputop run -n 1 --wait -- {SHOW} >got8 2>status"));
+    eventually("the wait", || machine.read("status").contains("waiting").then_some(()));
+    jobs[5].signal(Signal::KILL);
+    assert!(waiting.wait().unwrap().success());
+    assert_eq!(got(8), got(5));
+}
+
+#[test]
+fn each_rank_of_mpirun_gets_its_own_gpu() {
+    let machine = Machine::named("nvswitch");
+    machine.run("gputop pin 6 2 4").ok();
+    let mpirun = |ranks, flags| {
+        let launcher = "mpirun --allow-run-as-root --oversubscribe --mca oob_tcp_if_include lo";
+        let rank = "sh -c 'echo $OMPI_COMM_WORLD_LOCAL_RANK=$CUDA_VISIBLE_DEVICES'";
+        machine.run(&format!("{launcher} -n {ranks} gputop run --per-rank {flags} -- {rank}"))
+    };
+    assert_eq!(mpirun(3, "").ok().lines().sorted().join(" "), "0=6 1=2 2=4");
+    assert_eq!(mpirun(4, "--share").ok().lines().sorted().join(" "), "0=6 1=2 2=4 3=6");
+    mpirun(4, "").fails(125, "--share");
+}
+
+#[test]
+fn other_launchers_give_their_rank_too() {
+    let machine = Machine::named("nvswitch");
+    for variable in ["LOCAL_RANK", "MPI_LOCALRANKID", "SLURM_LOCALID"] {
+        assert_eq!(machine.run(&format!("{variable}=3 gputop run --per-rank -- {SHOW}")).ok(), "3");
+    }
+    machine.run("gputop run --per-rank -- true").fails(125, "needs a launcher");
+}
+
+#[test]
+fn a_program_can_draw_on_one_gpu_and_compute_on_another() {
+    let machine = Machine::named("quadro-and-teslas");
+    machine.add_radeon(0, "21:00.0");
+    let show = |render| machine.run(&format!("gputop run --gpu 1 --render {render} -- env"));
+    assert!(show(0).ok().contains("__GLX_VENDOR_LIBRARY_NAME=nvidia"));
+    let radeon = show(5);
+    assert!(
+        radeon.ok().contains("DRI_PRIME=pci-0000_21_00_0")
+            && radeon.out.contains("CUDA_VISIBLE_DEVICES=1\n")
+    );
+    show(2).fails(125, "offers no variable");
+}

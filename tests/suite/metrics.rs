@@ -1,0 +1,67 @@
+//! `gputop serve`, scraped by a real Prometheus.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use crate::support::scenario::{Fault, uuid};
+use crate::support::{Machine, Running, eventually, free_port};
+
+fn serve(machine: &Machine) -> (Running, String) {
+    let server = machine.start("gputop serve -i 0.2 --listen 127.0.0.1:0 2>address");
+    let address =
+        || Some(machine.read("address").split_once("http://")?.1.split_once('/')?.0.to_owned());
+    (server, eventually("the address", address))
+}
+
+fn get(address: &str, path: &str) -> String {
+    let (mut stream, mut response) = (TcpStream::connect(address).unwrap(), String::new());
+    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").unwrap();
+    stream.read_to_string(&mut response).unwrap();
+    response
+}
+
+fn scrape_until(address: &str, holds: impl Fn(&str) -> bool) -> String {
+    let body = || Some(get(address, "/metrics").split_once("\r\n\r\n")?.1.to_owned());
+    eventually("the metrics", || body().filter(|body| holds(body)))
+}
+
+#[test]
+fn promtool_finds_nothing_and_prometheus_reads_the_load() {
+    let mut machine = Machine::playing("[[gpu]]\nname = 'A \"quoted\\ name'\nload = [99]\nfan = 3");
+    machine.add_radeon(0, "21:00.0");
+    let job = machine.job("private-name");
+    machine.place(&job, 0, "C", 900);
+    let (_server, address) = serve(&machine);
+    let body = scrape_until(&address, |body| body.contains("sm_activity"));
+    assert!(!body.contains("private-name") && !body.contains("pid="), "{body}");
+    machine.write("body", body);
+    let lint = machine.run("promtool check metrics <body");
+    assert_eq!((lint.ok(), &*lint.err), ("", ""));
+
+    let settings = format!(
+        "scrape_configs: [{{job_name: gputop, scrape_interval: 1s, static_configs: [{{targets: ['{address}']}}]}}]"
+    );
+    machine.write("prometheus.yml", settings);
+    let own = format!("127.0.0.1:{}", free_port());
+    let _prometheus = machine.start(&format!("prometheus --config.file prometheus.yml --storage.tsdb.path data --web.listen-address {own} 2>/dev/null"));
+    let query = format!(
+        "promtool query instant http://{own} 'gputop_gpu_utilization_ratio{{uuid=\"{}\"}}'",
+        uuid(0)
+    );
+    eventually("the load", || machine.run(&query).out.contains("=> 0.99").then_some(()));
+}
+
+#[test]
+fn a_scrape_waits_for_no_driver_and_unknown_values_are_absent() {
+    let mut machine = Machine::named("h100");
+    let (_server, address) = serve(&machine);
+    let body = scrape_until(&address, |body| body.contains("gputop_gpu_utilization_ratio{"));
+    assert!(!body.contains("gputop_gpu_fan_ratio{"));
+    machine.change(|scenario| scenario.gpus[0].fault = Some(Fault::Hang));
+    assert!(
+        scrape_until(&address, |body| !body.contains("gputop_gpu_utilization_ratio{"))
+            .contains(&uuid(0))
+    );
+    assert!(get(&address, "/").starts_with("HTTP/1.0 404"));
+    machine.run(&format!("gputop serve --listen {address}")).fails(1, "cannot listen");
+}

@@ -1,0 +1,87 @@
+//! Recording and replay.
+
+use serde_json::json;
+
+use crate::assert_has;
+use crate::support::{Machine, eventually};
+
+/// A minute apart from 02:00, with a job that fills the GPU from 03:00.
+fn night(machine: &Machine) {
+    let line = |minute: u32| {
+        let time = format!("2027-01-01T{:02}:{:02}:00Z", 2 + minute / 60, minute % 60);
+        let job = (minute >= 60)
+            .then(|| json!({"pid": 77, "user": "owl", "command": "fill.py", "start_ticks": 1}));
+        let event = (minute == 60)
+            .then(|| json!({"time": time, "gpu": 0, "kind": "job", "text": "fill.py started"}));
+        let gpu = json!({"name": "Card", "driver": "nvidia", "utilization_percent": minute % 100, "processes": Vec::from_iter(job)});
+        json!({"schema": 1, "host": "node", "time": time, "interval_ms": 60000, "events": Vec::from_iter(event), "gpus": [gpu]}).to_string() + "\n"
+    };
+    let whole: String = (0..=120).map(line).collect();
+    machine.write("night.jsonl", &whole[..whole.len() - 20]);
+}
+
+#[test]
+fn a_replay_seeks_finds_events_plays_up_to_a_cut_and_acts_on_nothing() {
+    let machine = Machine::bare();
+    night(&machine);
+    let mut terminal = machine.terminal("gputop --replay night.jsonl");
+    terminal.wait_for("REPLAY").wait_for("02:00:00").press("z").wait_for("PAUSED");
+    terminal.press("n").wait_for("03:00:00").wait_for_line(&["owl", "fill.py"]);
+    for key in ["m", "t", "x", "!"] {
+        terminal
+            .press(key)
+            .wait_for("a replay can act on nothing")
+            .press("j")
+            .wait_for_no("nothing");
+    }
+    terminal.press("{").wait_for("02:50:00").wait_for_no("fill.py").press(".").wait_for("02:51:00");
+    terminal
+        .press("g3:55\r")
+        .wait_for("03:55:00")
+        .press("++++++")
+        .wait_for("REPLAY 300x")
+        .wait_for("03:59:00");
+    assert!(terminal.press("q").wait_for_exit().success() && !machine.path(".local").exists());
+}
+
+#[test]
+fn a_dashboard_records_and_never_overwrites_unasked() {
+    let machine = Machine::named("h100");
+    let mut terminal = machine.terminal("gputop -i 0.1 --record day.jsonl");
+    terminal.wait_for("RECORDING").wait_for("19.8G");
+    eventually("five lines", || machine.read("day.jsonl").lines().nth(5).map(drop));
+    terminal.press("q").wait_for_exit();
+    let recorded = machine.read("day.jsonl");
+    assert!(machine.run("gputop list --replay day.jsonl").ok().contains("99%"));
+    assert!(
+        !machine
+            .terminal("gputop --record day.jsonl")
+            .wait_for("--overwrite")
+            .wait_for_exit()
+            .success()
+    );
+    assert_eq!(machine.read("day.jsonl"), recorded);
+    machine
+        .terminal("gputop --record /dev/full --overwrite")
+        .wait_for("No space left")
+        .wait_for_no("RECORDING");
+}
+
+#[test]
+fn a_file_that_is_no_recording_gets_the_cause() {
+    let machine = Machine::bare();
+    for (contents, words) in
+        [("", "empty"), ("index,name\n", "not a gputop snapshot"), ("{\"schema\":9}\n", "schema 9")]
+    {
+        machine.write("file", contents);
+        machine.run("gputop list --replay file").fails(1, words);
+    }
+}
+
+#[test]
+fn schema_1_opens_whole() {
+    let (machine, stored) = (Machine::bare(), include_str!("../stored/recording-1.jsonl"));
+    machine.write("old.jsonl", stored);
+    let last = serde_json::from_str(stored.lines().last().unwrap()).unwrap();
+    assert_has(&machine.run("gputop list --json --replay old.jsonl").json_lines()[0], last);
+}

@@ -1,0 +1,175 @@
+//! Whole screens, as a terminal shows them. `INSTA_UPDATE=always` accepts changed ones.
+
+use gputop::app::Message;
+use gputop::feed::demo;
+use gputop::feed::live::Update;
+use gputop::model::{Snapshot, TestNews};
+use itertools::Itertools;
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::support::{Machine, Stage, emulator};
+
+const SMALL: (u16, u16) = (80, 24);
+const VIEWS: [&str; 12] = ["", "\t", "\r", "\t\r", "o", "e", "U", "R", "?", "t", "x\r", "/py"];
+
+fn demo_frames() -> Vec<Snapshot> {
+    let mut recording = demo::recording().unwrap();
+    std::iter::from_fn(|| recording.next_frame().unwrap()).map(|(_, snapshot)| snapshot).collect()
+}
+
+fn workstation() -> Stage {
+    let mut stage = Stage::new(&[]);
+    demo_frames().into_iter().take(25).for_each(|snapshot| stage.show(0, snapshot));
+    stage
+}
+
+/// A scenario through the real collector, less what depends on the machine that runs the test.
+fn collected(machine: &Machine) -> Snapshot {
+    let mut snapshot: Snapshot = serde_json::from_value(machine.snapshot()).unwrap();
+    snapshot.gpus.iter_mut().for_each(|gpu| gpu.samples = Default::default());
+    Snapshot { host: "node".into(), machine: Default::default(), ..snapshot }
+}
+
+fn screen(stage: &mut Stage, size: (u16, u16)) -> String {
+    let mut terminal = emulator(size);
+    stage.painter.forget();
+    terminal.process(stage.paint(size).as_bytes());
+    terminal.screen().rows(0, size.0).map(|row| row.trim_end().to_owned()).join("\n")
+}
+
+#[test]
+fn each_scenario_fits_80x24() {
+    for name in ["h100", "nvswitch", "quadro-and-teslas", "dual-board", "mig"] {
+        let mut stage = Stage::new(&[]);
+        stage.show(0, collected(&Machine::named(name)));
+        insta::assert_snapshot!(name, screen(&mut stage, SMALL));
+    }
+}
+
+#[test]
+fn each_view() {
+    for (name, keys, size) in [
+        ("large", "jpjp0", (160, 44)),
+        ("tiny", "", (20, 5)),
+        ("gpu", "j\r", SMALL),
+        ("process", "\t\r", SMALL),
+        ("tree", "\tTl", (100, 24)),
+        ("filter", "/ML 2:c\rI", SMALL),
+        ("topology", "o", (110, 36)),
+        ("events", "e", SMALL),
+        ("users", "U", SMALL),
+        ("help", "?", (140, 44)),
+        ("test-menu", "t", SMALL),
+        ("signal", "x\r", SMALL),
+        ("zoomed", "j]]]]", (100, 30)),
+    ] {
+        let mut stage = workstation();
+        stage.press(keys);
+        insta::assert_snapshot!(name, screen(&mut stage, size));
+    }
+}
+
+#[test]
+fn test_results_take_the_process_panes_place() {
+    let mut stage = workstation();
+    stage.press("jjjjt\r");
+    for line in [
+        r#"{"test":"fp32","gpu":"4","verdict":"pass","value":41.2,"unit":"TFLOP/s","percent_of_peak":91}"#,
+        r#"{"running":"fp64","gpu":"4","done":0.5,"seconds_left":3,"note":""}"#,
+    ] {
+        stage.send(Message::Test(serde_json::from_str::<TestNews>(line).unwrap()));
+    }
+    insta::assert_snapshot!("results", screen(&mut stage, SMALL));
+}
+
+#[test]
+fn a_fleet() {
+    let mut stage = Stage::new(&["studio", "node01", "node02", "node03"]);
+    stage.show(0, demo_frames().remove(0));
+    stage.show(1, collected(&Machine::named("nvswitch")));
+    stage.send(Message::Feed(2, Update::Down("Connection refused".into())));
+    insta::assert_snapshot!("fleet", screen(&mut stage, (100, 10)));
+}
+
+#[test]
+fn wide_characters_keep_every_column_in_line() {
+    let mut snapshot = demo_frames().remove(0);
+    snapshot.gpus[0].name = "显卡显卡显卡显卡显卡".into();
+    snapshot.gpus[2].processes[0].user = Some("研究员研究员".into());
+    snapshot.gpus[2].processes[0].command = Some("训练".repeat(40).into());
+    let mut stage = Stage::new(&[]);
+    stage.show(0, snapshot);
+    for columns in [79, 80] {
+        let text = screen(&mut stage, (columns, 24));
+        let wide = text.lines().filter(|line| line.contains(['显', '研']));
+        let edges = wide
+            .map(|line| (unicode_width::UnicodeWidthStr::width(line), line.ends_with(['│', '╮'])));
+        assert_eq!(edges.collect_vec(), [(columns.into(), true); 3], "{text}");
+    }
+}
+
+#[test]
+fn frames_sent_as_changes_add_up_to_the_whole_screen() {
+    let (mut stage, size) = (Stage::new(&[]), (150, 40));
+    let mut terminal = emulator(size);
+    let mut sent = String::new();
+    stage.press("c");
+    for (second, snapshot) in demo_frames().into_iter().enumerate() {
+        stage.show(0, snapshot);
+        stage.press(if second == 20 { "jjccc" } else { "" });
+        let changes = stage.paint(size);
+        terminal.process(changes.as_bytes());
+        sent += &changes;
+        assert_eq!(stage.paint(size), "", "nothing is sent when nothing changes");
+    }
+    assert!(sent.contains('@'), "graphs were moved by the terminal");
+    let mut fresh = emulator(size);
+    stage.painter.forget();
+    fresh.process(stage.paint(size).as_bytes());
+    for (row, column) in (0..size.1).cartesian_product(0..size.0) {
+        let look = |terminal: &vt100::Parser| {
+            let cell = terminal.screen().cell(row, column).unwrap();
+            (cell.contents().trim().to_owned(), cell.bgcolor())
+        };
+        assert_eq!(look(&terminal), look(&fresh), "row {row}, column {column}");
+    }
+}
+
+#[test]
+fn every_view_survives_every_size_and_count() {
+    let model = demo_frames().remove(0);
+    let sizes = [0, 1, 2, 5, 11, 20, 39, 41, 73]
+        .into_iter()
+        .cartesian_product([0, 1, 2, 3, 5, 11, 12, 19, 35]);
+    for (count, keys) in [0, 1, 8, 64].into_iter().cartesian_product(VIEWS) {
+        let mut snapshot = model.clone();
+        snapshot.gpus = (0..count).map(|index| model.gpus[index % 6].clone()).collect();
+        (0..).zip(&mut snapshot.gpus).for_each(|(index, gpu)| gpu.index = index);
+        let mut stage = Stage::new(&[]);
+        stage.show(0, snapshot);
+        stage.press(keys);
+        sizes.clone().for_each(|size| _ = stage.paint(size));
+        for size in [(20, 5), (184, 39), (400, 120)] {
+            assert!(
+                screen(&mut stage, size).starts_with(" gputop"),
+                "{count} GPUs, {keys:?}, {size:?}"
+            );
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 48, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() })]
+    #[test]
+    fn no_run_of_keys_breaks_a_screen(keys in "[\t\r\x1b jkmpdrutxy/<>ITEoeURD?c0-6+zl!\\[\\]-]{0,60}", size in (20..130u16, 5..45u16)) {
+        static FRAMES: std::sync::LazyLock<Vec<Snapshot>> = std::sync::LazyLock::new(demo_frames);
+        let mut stage = Stage::new(&["a", "b"]);
+        for (turn, key) in keys.chars().enumerate() {
+            stage.show(turn % 2, FRAMES[turn % FRAMES.len()].clone());
+            stage.press(&key.to_string());
+            stage.paint(size);
+        }
+        prop_assert!(screen(&mut stage, size).starts_with(" gputop"));
+    }
+}
