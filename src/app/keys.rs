@@ -94,7 +94,7 @@ pub enum Scope {
     Everywhere,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Key {
     Plain(KeyCode),
     Control(char),

@@ -151,6 +151,7 @@ impl Round {
             focused,
             inspected: focused && demand.inspect,
             fine: focused && demand.fine,
+            described: focused || demand.topology,
             wake: self.may_wake(),
         }
     }

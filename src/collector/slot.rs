@@ -51,7 +51,13 @@ impl Slot {
     fn ask(&mut self, round: &Round, mut query: Query) {
         let wants_more = self.asked.is_none_or(|asked| {
             let levels = |query: Query| {
-                [query.depth == Depth::Full, query.focused, query.inspected, query.fine]
+                [
+                    query.depth == Depth::Full,
+                    query.focused,
+                    query.described,
+                    query.inspected,
+                    query.fine,
+                ]
             };
             levels(query).into_iter().zip(levels(asked)).any(|(wanted, had)| wanted && !had)
         });

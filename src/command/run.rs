@@ -136,7 +136,7 @@ impl Args {
         let demand = Demand { topology: self.count > Some(1), ..Demand::new(purpose) };
         let (mut snapshot, mut collector) = place.connect(demand).await?;
         let (claims, started, status) =
-            (Claims::open()?, Instant::now(), ProgressBar::new_spinner());
+            (Claims::open_for_exec()?, Instant::now(), ProgressBar::new_spinner());
         let mut last_reason = String::new();
         let variables = loop {
             let reason = match claims.in_turn(|| self.attempt(&mut snapshot, &claims, &status))? {

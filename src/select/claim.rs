@@ -33,9 +33,16 @@ impl Claims {
     pub fn open() -> Result<Self> {
         let path =
             std::env::var_os(FILE_VARIABLE).map_or_else(|| "/dev/full".into(), PathBuf::from);
-        let opening = || format!("cannot open {} to claim GPUs", path.display());
-        let file = File::options().read(true).write(true).open(&path).with_context(opening)?;
-        Ok(Self(rustix::io::fcntl_dupfd_cloexec(file, LOWEST_DESCRIPTOR).with_context(opening)?))
+        let file = File::options().read(true).write(true).open(&path);
+        Ok(Self(
+            file.with_context(|| format!("cannot open {} to claim GPUs", path.display()))?.into(),
+        ))
+    }
+
+    /// For claims that another program will inherit. Not for a process with threads, in which
+    /// the kernel takes tens of milliseconds to make room for a high descriptor.
+    pub fn open_for_exec() -> Result<Self> {
+        Ok(Self(rustix::io::fcntl_dupfd_cloexec(Self::open()?.0, LOWEST_DESCRIPTOR)?))
     }
 
     /// Fills in the claims that other processes hold. `name_of` spells a user id.

@@ -25,6 +25,8 @@ pub struct Query {
     pub inspected: bool,
     /// Its graphs are zoomed in to the driver's own samples.
     pub fine: bool,
+    /// Its fixed facts are on screen. Some of them cost more than a whole round of readings.
+    pub described: bool,
     /// A sleeping GPU may be woken, because a job is about to use it.
     pub wake: bool,
 }
@@ -74,6 +76,7 @@ impl Schedule {
                 Pace::Slow => slow,
                 Pace::Fixed => {
                     query.depth == Depth::Full
+                        && query.described
                         && last.is_err()
                         && (slow || last == Err(Missing::Pending))
                 }

@@ -4,6 +4,7 @@ mod abilities;
 mod input;
 mod modes;
 mod paint;
+mod pen;
 mod screen;
 mod session;
 mod tasks;

@@ -1,154 +1,142 @@
 //! Turns one frame into the next in few bytes, for a terminal at the end of an SSH link. Pure.
+//!
+//! ratatui's own comparison of two buffers cost more than all the drawing, and cannot move a
+//! graph, so this keeps a small record of each cell and goes over the frame once.
 
-use std::fmt::Write;
-
-use anstyle::{Effects, Style};
 use ratatui::buffer::{Buffer, Cell};
 use ratatui::layout::{Position, Rect};
 use ratatui::style::{Color, Modifier};
-use unicode_width::UnicodeWidthStr;
 
-use super::abilities::{Abilities, ascii_for};
+use super::Abilities;
+use super::pen::Pen;
 use crate::app::App;
+use crate::theme::Theme;
 use crate::ui::{self, Strip};
 
 /// Moving a row costs about as much as writing this many of its cells.
 const SHIFT_COST: usize = 7;
-const EFFECTS: [(Modifier, Effects); 4] = [
-    (Modifier::BOLD, Effects::BOLD),
-    (Modifier::DIM, Effects::DIMMED),
-    (Modifier::UNDERLINED, Effects::UNDERLINE),
-    (Modifier::REVERSED, Effects::INVERT),
-];
+
+/// Enough of a cell to tell whether it has changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Look {
+    symbol: u32,
+    modifier: Modifier,
+    colors: (Color, Color),
+}
+
+impl Look {
+    const BLANK: Self = Self::special(b' ');
+    const UNKNOWN: Self = Self::special(0);
+    /// The second half of a wide character.
+    const COVERED: Self = Self::special(1);
+
+    const fn special(byte: u8) -> Self {
+        Self {
+            symbol: byte as u32,
+            modifier: Modifier::empty(),
+            colors: (Color::Reset, Color::Reset),
+        }
+    }
+
+    fn of(cell: &Cell) -> Self {
+        let symbol =
+            cell.symbol().bytes().fold(0u32, |sum, byte| sum.wrapping_mul(257) ^ u32::from(byte));
+        Self { symbol, modifier: cell.modifier, colors: (cell.fg, cell.bg) }
+    }
+}
 
 pub struct Painter {
     abilities: Abilities,
-    /// What the terminal shows; empty when that is not known.
-    shown: Buffer,
+    /// Blank between frames.
+    canvas: Buffer,
+    shown: Vec<Look>,
     shown_strips: Vec<Strip>,
-    next: Buffer,
+    /// `None` when what the terminal shows is not known.
+    shown_theme: Option<Theme>,
 }
 
 impl Painter {
     pub fn new(abilities: Abilities) -> Self {
         Self {
             abilities,
-            shown: Buffer::default(),
+            canvas: Buffer::default(),
+            shown: Vec::new(),
             shown_strips: Vec::new(),
-            next: Buffer::default(),
+            shown_theme: None,
         }
     }
 
     pub fn forget(&mut self) {
-        self.shown = Buffer::default();
+        self.shown_theme = None;
     }
 
     /// What to send so that a terminal of this size shows `app`. Nothing, if it already does.
     pub fn paint(&mut self, app: &mut App, area: Rect) -> String {
-        self.next.resize(area);
-        self.next.reset();
+        let theme = *app.options.themes.current();
+        let mut pen = Pen::new(self.abilities, theme);
+        if self.shown_theme.replace(theme) != Some(theme) || self.canvas.area != area {
+            pen.clear();
+            // Not every terminal clears to a colour.
+            let has_own_background = theme.background != Color::Reset;
+            let cleared = if has_own_background { Look::UNKNOWN } else { Look::BLANK };
+            self.canvas.resize(area);
+            self.shown = vec![cleared; self.canvas.content.len()];
+            self.shown_strips.clear();
+        }
         let strips;
-        (app.geometry, strips) = ui::draw(app, &mut self.next);
-        if !self.abilities.unicode {
-            for cell in self.next.content.iter_mut().filter(|cell| !cell.symbol().is_ascii()) {
-                cell.set_char(cell.symbol().chars().next().map_or('?', ascii_for));
-            }
-        }
-
-        let mut pen = Pen::new(self.abilities);
-        if self.shown.area != area {
-            self.shown = Buffer::empty(area);
-            pen.text.push_str("\x1b[2J");
-        }
-        for (old, new) in std::mem::take(&mut self.shown_strips).iter().zip(&strips) {
-            let moved = u16::try_from(new.position - old.position).ok();
-            if let Some(by) =
-                moved.filter(|&by| old.area == new.area && (1..new.area.width).contains(&by))
-            {
-                new.area.rows().for_each(|row| self.shift(row, by, &mut pen));
-            }
-        }
-        for (x, y, cell) in self.shown.diff(&self.next) {
-            pen.put(Position::new(x, y), cell);
-        }
-        pen.change_style(Style::new());
-        std::mem::swap(&mut self.shown, &mut self.next);
+        (app.geometry, strips) = ui::draw(app, &mut self.canvas);
+        let moves: Vec<_> = self.shown_strips.iter().zip(&strips).filter_map(movement).collect();
         self.shown_strips = strips;
-        pen.text
-    }
 
-    /// Has the terminal move a row of a graph left, where that beats writing it again.
-    fn shift(&mut self, row: Rect, by: u16, pen: &mut Pen) {
-        let start = self.shown.index_of(row.x, row.y);
-        let cells = start..start + usize::from(row.width);
-        let (shown, next) = (&mut self.shown.content[cells.clone()], &self.next.content[cells]);
-        let same = |old: &[Cell]| old.iter().zip(next).filter(|(old, new)| old == new).count();
-        let is_narrow = |cell: &Cell| cell.symbol().width() == 1;
-        if same(&shown[by.into()..]) > same(shown) + SHIFT_COST && shown.iter().all(is_narrow) {
-            // Deleting at the left pulls the whole line in; inserting puts the rest back.
-            pen.go_to(row.as_position());
-            let _ = write!(pen.text, "\x1b[{by}P");
-            pen.go_to(Position::new(row.right() - by, row.y));
-            let _ = write!(pen.text, "\x1b[{by}@");
-            shown.rotate_left(by.into());
-            shown[usize::from(row.width - by)..].fill(Cell::EMPTY);
+        let width = usize::from(area.width).max(1);
+        let rows = self.canvas.content.chunks_mut(width).zip(self.shown.chunks_mut(width));
+        let mut wanted = Vec::with_capacity(width);
+        for (y, (cells, shown)) in (0..).zip(rows) {
+            wanted.clear();
+            wanted.extend(cells.iter().map(Look::of));
+            if wanted != shown {
+                for &(strip, by) in
+                    moves.iter().filter(|(strip, _)| (strip.top()..strip.bottom()).contains(&y))
+                {
+                    shift(&mut pen, Rect { y, height: 1, ..strip }, by, shown, &wanted);
+                }
+                write_changes(&mut pen, y, cells, shown, &wanted);
+            }
+            let used = cells.iter_mut().zip(&wanted).filter(|(_, look)| **look != Look::BLANK);
+            used.for_each(|(cell, _)| cell.reset());
         }
+        pen.finish()
     }
 }
 
-/// Writes cells, and leaves out each move and change of style that is not needed.
-struct Pen {
-    abilities: Abilities,
-    text: String,
-    position: Option<Position>,
-    style: Style,
-    /// The colours behind `style`, since finding the nearest ones is slow.
-    colors: (Color, Color),
+/// The place of a graph that has moved, and by how many columns.
+fn movement((old, new): (&Strip, &Strip)) -> Option<(Rect, u16)> {
+    let by = u16::try_from(new.position - old.position).ok()?;
+    (old.area == new.area && (1..new.area.width).contains(&by)).then_some((new.area, by))
 }
 
-impl Pen {
-    fn new(abilities: Abilities) -> Self {
-        let colors = (Color::Reset, Color::Reset);
-        Self { abilities, text: String::new(), position: None, style: Style::new(), colors }
+/// Has the terminal move a row of a graph left, where that beats writing it again.
+fn shift(pen: &mut Pen, row: Rect, by: u16, shown: &mut [Look], wanted: &[Look]) {
+    let columns = usize::from(row.left())..usize::from(row.right());
+    let (shown, wanted) = (&mut shown[columns.clone()], &wanted[columns]);
+    let same = |old: &[Look]| old.iter().zip(wanted).filter(|(old, new)| old == new).count();
+    let gain = same(&shown[by.into()..]).saturating_sub(same(shown));
+    if gain > SHIFT_COST && !shown.contains(&Look::COVERED) {
+        pen.shift(row, by);
+        shown.rotate_left(by.into());
+        shown[usize::from(row.width - by)..].fill(Look::UNKNOWN);
     }
+}
 
-    fn go_to(&mut self, to: Position) {
-        let _ = match self.position.replace(to) {
-            Some(from) if from == to => Ok(()),
-            Some(from) if from.y == to.y && from.x < to.x => {
-                write!(self.text, "\x1b[{}C", to.x - from.x)
-            }
-            _ => write!(self.text, "\x1b[{};{}H", to.y + 1, to.x + 1),
-        };
-    }
-
-    fn put(&mut self, at: Position, cell: &Cell) {
-        self.go_to(at);
-        let mut style = self.style;
-        if self.colors != (cell.fg, cell.bg) {
-            self.colors = (cell.fg, cell.bg);
-            style = style
-                .fg_color(self.abilities.color(cell.fg))
-                .bg_color(self.abilities.color(cell.bg));
+fn write_changes(pen: &mut Pen, y: u16, cells: &[Cell], shown: &mut [Look], wanted: &[Look]) {
+    // Whether the cell before was written, and if so whether it is wide.
+    let mut written = None;
+    for (x, ((cell, old), &new)) in (0..).zip(cells.iter().zip(shown).zip(wanted)) {
+        match written.take() {
+            Some(true) => *old = Look::COVERED,
+            None if *old == Look::COVERED => {}
+            _ if *old == new => {}
+            _ => (*old, written) = (new, Some(pen.put(Position::new(x, y), cell))),
         }
-        let effects = EFFECTS.iter().filter(|(modifier, _)| cell.modifier.contains(*modifier));
-        self.change_style(style.effects(effects.fold(Effects::new(), |all, (_, one)| all | *one)));
-        self.text.push_str(cell.symbol());
-        // Terminals disagree about the width of unusual characters, so the next move is absolute.
-        let is_plain =
-            cell.symbol().chars().all(|glyph| glyph.is_ascii() || ascii_for(glyph) != '?');
-        self.position = is_plain.then_some(Position::new(at.x + 1, at.y));
-    }
-
-    fn change_style(&mut self, to: Style) {
-        let from = std::mem::replace(&mut self.style, to);
-        let _ = match to.get_fg_color() {
-            _ if from == to => Ok(()),
-            Some(color) if from.fg_color(Some(color)) == to => {
-                write!(self.text, "{}", color.render_fg())
-            }
-            _ if from.is_plain() => write!(self.text, "{to}"),
-            _ => write!(self.text, "\x1b[m{to}"),
-        };
     }
 }

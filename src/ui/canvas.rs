@@ -4,7 +4,6 @@ use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
 use ratatui::style::Style;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, BorderType, Widget};
 
 use super::Strip;
 use super::palette::Palette;
@@ -31,7 +30,6 @@ pub struct Frame {
 impl<'a> Canvas<'a> {
     pub fn new(app: &'a App, buffer: &'a mut Buffer) -> Self {
         let palette = Palette::of(app.options.themes.current());
-        buffer.set_style(buffer.area, palette.base);
         let units = app.options.settings.units();
         Self { app, palette, units, buffer, geometry: Geometry::default(), strips: Vec::new() }
     }
@@ -63,10 +61,20 @@ impl<'a> Canvas<'a> {
 
     pub fn frame<'t>(&mut self, area: Rect, title: impl Into<Line<'t>>, focused: bool) -> Frame {
         let style = if focused { self.palette.accent } else { self.palette.border };
-        Block::bordered()
-            .border_type(BorderType::Rounded)
-            .border_style(style)
-            .render(area, self.buffer);
+        // ratatui's `Block` styles every cell inside too, which costs a tenth of a frame.
+        let mut sides = area;
+        let ends =
+            [(take_top(&mut sides, 1), ['╭', '╮']), (take_bottom(&mut sides, 1), ['╰', '╯'])];
+        let walls = sides.rows().map(|row| (row, ['│', '│']));
+        for (row, [left, right]) in ends.into_iter().chain(walls).filter(|(row, _)| !row.is_empty())
+        {
+            let lid = if left == '│' { 0..0 } else { row.left()..row.right() };
+            let glyphs =
+                lid.map(|x| (x, '─')).chain([(row.left(), left), (row.right() - 1, right)]);
+            glyphs.for_each(|(x, glyph)| {
+                _ = self.buffer[(x, row.y)].set_char(glyph).set_style(style)
+            });
+        }
         let mut edges = area.inner(Margin::new(1, 0));
         let (top, bottom) = (take_top(&mut edges, 1), take_bottom(&mut edges, 1));
         let top = self.label(top, title.into().style(self.palette.strong));
@@ -88,7 +96,7 @@ impl<'a> Canvas<'a> {
             line.spans.insert(0, Span::raw(" "));
             line.spans.push(Span::raw(" "));
         }
-        line.style = Style::reset().patch(self.palette.base).patch(line.style);
+        line.style = Style::reset().patch(line.style);
         line
     }
 

@@ -23,7 +23,6 @@ fn open(canvas: &mut Canvas<'_>, body: Rect, size: (u16, usize), title: &str, ke
     let height = size.1.saturating_add(2).min(body.height.into()) as u16;
     let area = body.centered(Constraint::Length(size.0), Constraint::Length(height));
     Clear.render(area, canvas.buffer);
-    canvas.buffer.set_style(area, canvas.palette.base);
     let frame = canvas.frame(area, title, true);
     canvas.label(frame.bottom, keys);
     frame

@@ -37,7 +37,7 @@ fn draw_hints(canvas: &mut Canvas<'_>, mut area: Rect) {
         }
         action => app.refusal(action).is_none(),
     };
-    let reachable = keys::within(&scopes).unique_by(|binding| binding.keys[0].to_string());
+    let reachable = keys::within(&scopes).unique_by(|binding| binding.keys[0]);
     let mut hints =
         reachable.filter(|binding| !binding.hint.is_empty()).filter(applies).collect_vec();
     let style = canvas.palette.accent.bold();
@@ -49,9 +49,9 @@ fn draw_hints(canvas: &mut Canvas<'_>, mut area: Rect) {
     let is_optional = |binding: &&Binding| {
         !matches!(binding.action, Action::Back | Action::Open(Page::Help) | Action::Quit)
     };
-    let width = |hints: &[&Binding]| hints.iter().map(|hint| line(hint).width() + 2).sum::<usize>();
-    while width(&hints) > usize::from(area.width) + 2 {
-        hints.remove(hints.iter().rposition(is_optional).unwrap_or(0));
+    let mut width: usize = hints.iter().map(|hint| line(hint).width() + 2).sum();
+    while width > usize::from(area.width) + 2 {
+        width -= line(hints.remove(hints.iter().rposition(is_optional).unwrap_or(0))).width() + 2;
     }
     for hint in hints {
         let place = take_left(&mut area, line(hint).width() as u16 + 2);

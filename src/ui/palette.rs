@@ -1,4 +1,5 @@
-//! The theme's colours as styles.
+//! The theme's colours as styles. A cell with no colour gets the theme's text and background
+//! when it is sent to the terminal.
 
 use ratatui::style::{Color, Modifier, Style};
 use ratatui::text::Span;
@@ -8,7 +9,6 @@ use crate::theme::Theme;
 
 #[derive(Clone, Copy)]
 pub struct Palette {
-    pub base: Style,
     pub strong: Style,
     pub muted: Style,
     pub border: Style,
@@ -29,7 +29,6 @@ impl Palette {
         // No fixed grey reads on both light and dark backgrounds; faint text does.
         let quiet = |color| if color == Color::Reset { ink(theme.text).dim() } else { ink(color) };
         Self {
-            base: ink(theme.text).bg(theme.background),
             strong: ink(theme.text).bold(),
             muted: quiet(theme.muted),
             border: quiet(theme.border),

@@ -168,7 +168,7 @@ fn detail_that_is_not_on_screen_is_not_polled_and_a_pause_releases_the_driver() 
         "PcieThroughput 0",
         "ProcessUtilization 0",
     ];
-    assert_eq!(seldom.map(count), [1, 1, 0, 2, 0, 0]);
+    assert_eq!(seldom.map(count), [1, 1, 0, 0, 0, 0]);
 
     terminal
         .press("z")

@@ -38,7 +38,10 @@ fn roles_and_memory_are_nvidia_smis_and_limits_are_clinfos() {
     machine.write("vendors/nvidia.icd", "libnvidia-opencl.so.1");
     machine.set("OCL_ICD_VENDORS", machine.path("vendors").display());
     let clinfo = |name| {
-        machine.run(&format!("clinfo --raw | awk '/{name}/ {{ print $3; exit }}'")).ok().to_owned()
+        machine
+            .run(&format!("clinfo --raw | awk '/^.NV.*{name}/ {{ print $3; exit }}'"))
+            .ok()
+            .to_owned()
     };
     let (largest, watchdog) =
         (clinfo("MAX_MEM_ALLOC_SIZE"), clinfo("KERNEL_EXEC_TIMEOUT") == "CL_TRUE");

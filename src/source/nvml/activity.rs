@@ -111,12 +111,13 @@ impl<'nvml> Activity<'nvml> {
 #[derive(Default)]
 pub struct Backlog {
     started: bool,
+    was_focused: bool,
     every: Every,
     newest: [u64; 2],
 }
 
 impl Backlog {
-    /// Fetches both backlogs at the start and while zoomed in. Otherwise only a running job's
+    /// Fetches each backlog when its graph is first shown, and while zoomed in. Otherwise only a running job's
     /// load is fetched, seldom, to catch the stalls that one reading an interval misses.
     pub fn fetch(
         &mut self,
@@ -125,8 +126,9 @@ impl Backlog {
         query: Query,
         has_job: bool,
     ) -> Samples {
-        let everything = !std::mem::replace(&mut self.started, true) || query.fine;
-        let load = (self.every.is_due(SLOW_PERIOD) && has_job) || everything;
+        let is_first = !std::mem::replace(&mut self.started, true);
+        let load = (self.every.is_due(SLOW_PERIOD) && has_job) || is_first || query.fine;
+        let power = query.focused && !std::mem::replace(&mut self.was_focused, true) || query.fine;
         let mut fetch = |wanted: bool, kind: Sampling, slot: usize, scale: f32| {
             let now = now_us();
             let since = self.newest[slot].min(now);
@@ -145,7 +147,7 @@ impl Backlog {
         };
         Samples {
             utilization_percent: fetch(load, Sampling::GpuUtilization, 0, 1.0),
-            power_watts: fetch(everything, Sampling::Power, 1, 1000.0),
+            power_watts: fetch(power, Sampling::Power, 1, 1000.0),
         }
     }
 }
