@@ -111,7 +111,9 @@ pub fn recording() {
             )
             .unwrap();
         }
-        let megabytes = file.into_inner().unwrap().metadata().unwrap().len() / 1_000_000;
+        // A disk that is still writing would hold everything else up.
+        let file = file.into_inner().unwrap();
+        let megabytes = file.sync_all().and(file.metadata()).unwrap().len() / 1_000_000;
         let (started, mut terminal) =
             (Instant::now(), Terminal::open(&machine, "exec gputop --replay day", SCREEN));
         let open = shows_after(&mut terminal, "H100", started);

@@ -10,7 +10,7 @@ use crate::support::{Machine, eventually};
 const CHECKED: &str = "fp32 fp64 bandwidth transfer latency repeat alloc memory burn";
 
 /// Each kernel takes every core, so they would only slow each other down.
-fn alone() -> MutexGuard<'static, ()> {
+pub fn alone() -> MutexGuard<'static, ()> {
     static CORES: Mutex<()> = Mutex::new(());
     CORES.lock().unwrap_or_else(PoisonError::into_inner)
 }
