@@ -64,8 +64,9 @@ pub async fn last_words(stream: Option<impl AsyncRead + Unpin>) -> Option<Text> 
 }
 
 pub fn crashed(status: ExitStatus) -> bool {
+    // A shell reports the signal that ended its command as 128 more than its number.
     matches!(
-        status.signal(),
+        status.signal().or(status.code().map(|code| code - 128)),
         Some(libc::SIGSEGV | libc::SIGABRT | libc::SIGBUS | libc::SIGILL | libc::SIGFPE)
     )
 }

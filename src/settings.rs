@@ -68,11 +68,12 @@ pub fn parse_toml<T: Default + Serialize + DeserializeOwned>(text: &str) -> Resu
     let line_of =
         |offset: usize| text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1;
     let locate = |error: toml::de::Error| {
-        anyhow!(
-            "line {}: {}",
-            line_of(error.span().map_or(0, |span| span.start)),
-            Text::new(error.message())
-        )
+        let number = line_of(error.span().map_or(0, |span| span.start));
+        // A no-break space or a curly quote looks right, and so has to be named.
+        let code = text.lines().nth(number - 1).and_then(|line| line.split('#').next());
+        let odd = code.and_then(|code| code.chars().find(|letter| !letter.is_ascii()));
+        let hint = odd.map(|letter| format!(" (the line holds {})", letter.escape_unicode()));
+        anyhow!("line {number}: {}{}", Text::new(error.message()), hint.unwrap_or_default())
     };
     let known = toml::Table::try_from(T::default())?;
     let present: BTreeMap<toml::Spanned<String>, IgnoredAny> =

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::SignedDuration;
 
 use super::dialog::Question;
-use super::keys::{Action, Motion, Page};
+use super::keys::{Action, Motion, Page, Reach};
 use super::processes::ProcessList;
 use super::{App, Effect, Inspected, Mode, Pane, View, Zoom};
 use crate::feed::live::Control;
@@ -28,36 +28,31 @@ const ZOOMS: [Zoom; 7] = [
 impl App {
     /// Why an action cannot be taken now.
     pub fn refusal(&self, action: Action) -> Option<&'static str> {
-        use Action::*;
-        let selects = matches!(action, Mask | Pin | MaskByDigit | MaskDisplay | Reset | Undo);
-        let needs_machine =
-            matches!(action, Test | Shell | Signal | Mark | WholeEnvironment | Open(Page::Doctor));
-        let acts = selects || matches!(action, Test | Shell | Signal | Mark);
-        let needs_collector = acts || action == WholeEnvironment;
-        Some(match self.mode {
-            Mode::Replay { .. } if selects || needs_machine => "a replay can act on nothing",
-            _ if acts && self.options.read_only => "--read-only disables this",
-            Mode::Demo if needs_machine => "the demo launches and signals nothing",
-            Mode::Demo if matches!(action, Pace(_)) => "the demo has one pace",
-            Mode::Live if needs_collector && self.is_paused => "paused; z goes on",
-            Mode::Live if needs_collector && self.host().down.is_some() => "it is not connected",
-            Mode::Live if action == Demo && self.host().is_starting() => "still looking for GPUs",
-            _ if action == Demo && self.hosts.len() > 1 => "`gputop --demo` plays the demo",
-            _ if action == Open(Page::Topology) || action == Open(Page::Doctor) => {
-                return self.is_about_fleet().then_some("open a host first");
+        let (reach, host) = (action.reach(), self.host());
+        let changes = matches!(reach, Reach::Selects | Reach::Acts);
+        Some(match (self.mode, action) {
+            (Mode::Replay { .. }, _) if reach != Reach::None => "a replay can act on nothing",
+            _ if changes && self.options.read_only => "--read-only disables this",
+            (Mode::Demo, _) if matches!(reach, Reach::Asks | Reach::Acts) => {
+                "the demo launches and signals nothing"
+            }
+            (Mode::Demo, Action::Pace(_)) => "the demo has one pace",
+            (Mode::Live, _) if changes && self.is_paused => "paused; z goes on",
+            (Mode::Live, _) if changes && host.down.is_some() => "it is not connected",
+            (_, Action::Demo) if host.is_starting() => "still looking for GPUs",
+            (_, Action::Demo) if self.hosts.len() > 1 || self.options.is_recording => {
+                "`gputop --demo` plays the demo"
+            }
+            (_, Action::Open(Page::Topology | Page::Doctor)) if self.is_about_fleet() => {
+                "open a host first"
             }
             _ => return None,
         })
     }
 
-    /// Says why not, if it does not.
-    pub(super) fn permits(&mut self, action: Action) -> bool {
-        self.refusal(action).inspect(|&why| self.tell(why)).is_none()
-    }
-
     pub(super) fn act(&mut self, action: Action) {
-        if !self.permits(action) {
-            return;
+        if let Some(why) = self.refusal(action) {
+            return self.tell(why);
         }
         match action {
             Action::Move(motion) => self.shift(motion),
@@ -85,8 +80,7 @@ impl App {
             Action::Pace(steps) => self.change_pace(steps > 0),
             Action::Mask => self.toggle_mask(),
             Action::Pin => self.toggle_pin(),
-            // It needs the digit, which only the key has.
-            Action::MaskByDigit => {}
+            Action::MaskIndex(index) => self.toggle_mask_of(index),
             Action::MaskDisplay => self.mask_display(),
             Action::Reset => self.reset_selection(),
             Action::Undo => self.undo_selection(),
@@ -192,7 +186,7 @@ impl App {
     }
 
     fn inspect(&mut self) {
-        let is_connected = self.mode == Mode::Live && !self.is_paused;
+        let is_connected = self.mode == Mode::Live && !self.is_paused && self.host().down.is_none();
         let Some(process) = &mut self.inspected else { return };
         process.found = (!is_connected).then(|| Err("it is not being watched live".into()));
         let Inspected { key: process, whole_environment, .. } = *process;
@@ -205,7 +199,7 @@ impl App {
         let list = &self.processes;
         let has_test_in_view = self.shows_tests() || self.view == View::Page(Page::Results);
         match self.view {
-            _ if self.tests.is_running && (has_test_in_view || self.trail.is_empty()) => {
+            _ if self.tests.is_running && has_test_in_view => {
                 self.effects.push(Effect::StopTests);
                 self.end_tests(Some("stopped".into()));
             }
@@ -231,8 +225,8 @@ impl App {
 
     fn toggle_pause(&mut self) {
         // Ending the collector now could lose the change.
-        if self.has_unsaved_changes() {
-            return self.tell("the selection is still being saved");
+        if self.has_requests_in_flight() {
+            return self.tell("the last change is still being made");
         }
         self.is_paused ^= true;
         let control = if self.is_paused { Control::Pause } else { Control::Resume };
@@ -243,6 +237,10 @@ impl App {
             Mode::Live => {
                 let to_host = |host| Effect::Control(host, control.clone());
                 self.effects.extend((0..self.hosts.len()).map(to_host));
+                if !self.is_paused {
+                    self.hosts.iter_mut().for_each(|host| host.lose("starting again".into()));
+                    self.refresh_lists(self.shown_host);
+                }
             }
         }
     }

@@ -29,6 +29,13 @@ impl<T: Clone + PartialEq> Cursor<T> {
         self.place(found.unwrap_or(self.row), items);
     }
 
+    /// Like `follow`, but returns to its item if that comes back, as a GPU does with its driver.
+    pub fn wait_for(&mut self, items: &[T]) {
+        let wanted = self.item.clone();
+        self.follow(items);
+        self.item = wanted.or(self.item.take());
+    }
+
     pub fn place(&mut self, row: usize, items: &[T]) {
         self.row = row.min(items.len().saturating_sub(1));
         self.item = items.get(self.row).cloned();

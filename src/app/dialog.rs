@@ -1,5 +1,7 @@
 //! Menus, confirmations and prompts.
 
+use std::collections::HashSet;
+
 use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use itertools::Itertools;
 use jiff::civil::{DateTime, Time};
@@ -7,6 +9,7 @@ use jiff::tz::TimeZone;
 use jiff::{Timestamp, ToSpan};
 use strum::{EnumMessage, VariantArray};
 
+use super::host::Sent;
 use super::keys::{Action, Motion};
 use super::{App, Effect, Mode, Pane, View};
 use crate::feed::player::Cue;
@@ -80,7 +83,20 @@ impl App {
         self.dialog = Some(Dialog::Menu { title, items, cursor: 0 });
     }
 
+    /// From the GPU pane, the process meant is the first on the GPU under the cursor.
+    fn choose_process_on_gpu(&mut self) -> Option<()> {
+        let keys: HashSet<_> = self.device()?.gpu.processes.iter().map(Process::key).collect();
+        let row = self.processes.rows.iter().position(|key| keys.contains(key))?;
+        self.processes.cursor.place(row, &self.processes.rows);
+        self.focus(Pane::Processes);
+        Some(())
+    }
+
     pub(super) fn open_signal_menu(&mut self) {
+        let is_about_gpu = self.pane == Pane::Gpus && self.processes.marked.is_empty();
+        if is_about_gpu && self.choose_process_on_gpu().is_none() {
+            return self.tell("no process is listed on this GPU");
+        }
         let list = &self.processes;
         let keys = match &self.inspected {
             Some(process) => vec![process.key],
@@ -98,7 +114,10 @@ impl App {
         let whom = match targets[..] {
             [] => return self.tell("there is no process to signal"),
             [one] => format!("{}{}", one.describe(), self.on_host()),
-            _ => format!("{} processes{}", targets.len(), self.on_host()),
+            _ => {
+                let pids = targets.iter().map(|process| process.pid).join(", ");
+                format!("{} processes{} (pids {pids})", targets.len(), self.on_host())
+            }
         };
         let name =
             |process: &&Process| format!("{}: {}", process.describe(), process.command_line());
@@ -184,6 +203,7 @@ impl App {
                 self.leave_view();
             }
         } else {
+            self.hosts[self.shown_host].in_flight.push_back(Sent::Signal);
             self.processes.marked.clear();
         }
         self.effects.push(effect);
@@ -216,7 +236,14 @@ impl App {
             }
             (Question::Time, Mode::Replay { first, last, .. }) => {
                 match parse_time(typed, first, last, &self.options.time_zone) {
-                    Some(time) => self.cue(Cue::GoTo(time)),
+                    Some(time) => {
+                        if !(first..=last).contains(&time) {
+                            self.tell(format!(
+                                "{typed} is outside this recording; this is its nearer end"
+                            ));
+                        }
+                        self.cue(Cue::GoTo(time));
+                    }
                     None => self.complain(format!("`{typed}` is no time such as 03:00")),
                 }
             }

@@ -146,7 +146,9 @@ impl History {
             (&mut self.memory, Metric::MemoryUsed, &[]),
             (&mut self.power, Metric::Power, &gpu.samples.power_watts),
         ] {
-            series.record(now, interval_ms, gpu.readings.get(metric), backlog);
+            let is_possible = |sample: &Sample| metric.unit().is_possible(sample.1.into());
+            let backlog: Vec<_> = backlog.iter().copied().filter(is_possible).collect();
+            series.record(now, interval_ms, gpu.readings.get(metric), &backlog);
         }
     }
 }

@@ -3,9 +3,11 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Duration;
 
+use anyhow::Result;
+
 use super::history::History;
 use crate::model::{
-    Change, Diagnosis, Event, GpuId, GpuState, Missing, ProcessKey, Selection, Snapshot,
+    Change, Diagnosis, Event, Gpu, GpuId, GpuState, Missing, ProcessKey, Selection, Snapshot,
     SourceState, Status, Text, Usage,
 };
 use crate::protocol::Demand;
@@ -13,7 +15,14 @@ use crate::report::Filter;
 use crate::select::device::Device;
 use crate::select::plan;
 
-const MOST_EVENTS: usize = 500;
+pub const MOST_EVENTS: usize = 500;
+
+/// A request that the collector has not answered yet. It answers them in order.
+pub(super) enum Sent {
+    Change,
+    Undo(Change),
+    Signal,
+}
 
 #[derive(Default)]
 pub struct Host {
@@ -25,8 +34,7 @@ pub struct Host {
     pub heard: Option<Duration>,
     /// Why no snapshots are coming.
     pub down: Option<Text>,
-    /// By GPU index.
-    pub history: HashMap<u32, History>,
+    pub history: HashMap<GpuId, History>,
     pub peak_memory: HashMap<ProcessKey, u64>,
     /// Oldest first.
     pub events: VecDeque<Event>,
@@ -35,8 +43,7 @@ pub struct Host {
     shown: Option<Vec<GpuId>>,
     pub(super) demand: Option<Demand>,
     pub(super) undo: Vec<Change>,
-    /// Changes of selection that are on screen and that the collector has not confirmed.
-    pub(super) unsaved: usize,
+    pub(super) in_flight: VecDeque<Sent>,
 }
 
 impl Host {
@@ -67,7 +74,35 @@ impl Host {
         self.snapshot.gpus.iter().filter(|gpu| self.shows(&gpu.id)).flat_map(Device::family)
     }
 
-    pub(super) fn accept(&mut self, mut snapshot: Snapshot, filter: &Filter, now: Duration) {
+    pub(super) fn is_saving(&self) -> bool {
+        self.in_flight.iter().any(|sent| !matches!(sent, Sent::Signal))
+    }
+
+    /// Errs if `--gpu` names a GPU that is certainly not there, and never was.
+    pub(super) fn narrow(&mut self, filter: &Filter) -> Result<()> {
+        let error = match filter.gpus(&self.snapshot) {
+            Ok(shown) => {
+                self.shown = shown;
+                return Ok(());
+            }
+            Err(error) => error,
+        };
+        // A GPU that has gone takes no other row with it.
+        let never_matched = self.shown.get_or_insert_default().is_empty();
+        let is_settled = |gpu: &Gpu| gpu.state == GpuState::Ok;
+        let is_certain = !self.is_starting()
+            && self.has_inventory()
+            && self.snapshot.gpus.iter().all(is_settled);
+        if never_matched && is_certain { Err(error) } else { Ok(()) }
+    }
+
+    /// While a driver is down, GPUs are missing and the rest may have other indices.
+    fn has_inventory(&self) -> bool {
+        plan::require_inventory(&self.snapshot).is_ok()
+    }
+
+    /// With `keep_selection`, the one on screen is newer than the snapshot's.
+    pub(super) fn accept(&mut self, mut snapshot: Snapshot, keep_selection: bool, now: Duration) {
         if let Some(alias) = &self.alias {
             snapshot.host = alias.clone();
         }
@@ -76,17 +111,17 @@ impl Host {
             self.history.clear();
         }
         let earlier = std::mem::replace(&mut self.snapshot, snapshot);
-        if self.unsaved > 0 {
+        if keep_selection {
             self.show_selection(earlier.choice.saved);
         }
         (self.heard, self.down) = (Some(now), None);
-        // A GPU that has gone takes no other row with it.
-        self.shown = filter.gpus(&self.snapshot).unwrap_or(self.shown.take().or(Some(Vec::new())));
 
         let (moment, interval_ms) = (self.snapshot.moment(), self.interval_ms());
-        self.history.retain(|&index, _| self.snapshot.gpu(index).is_some());
+        if self.history.len() > self.snapshot.gpus.len() && self.has_inventory() {
+            self.history.retain(|id, _| self.snapshot.gpus.iter().any(|gpu| gpu.id == *id));
+        }
         for gpu in &self.snapshot.gpus {
-            self.history.entry(gpu.index).or_default().record(gpu, moment, interval_ms);
+            self.history.entry(gpu.id.clone()).or_default().record(gpu, moment, interval_ms);
         }
         let peak = |usage: &Usage<'_>| {
             let key = usage.process().key();

@@ -30,14 +30,7 @@ impl App {
                 action => self.on_dialog_key(key, action),
             };
         }
-        match keys::action(&self.scopes(), key) {
-            Some(Action::MaskByDigit) if self.permits(Action::MaskByDigit) => {
-                let index = key.code.as_char().and_then(|digit| digit.to_digit(10));
-                index.into_iter().for_each(|index| self.toggle_mask_of(index));
-            }
-            Some(action) => self.act(action),
-            None => {}
-        }
+        keys::action(&self.scopes(), key).into_iter().for_each(|action| self.act(action));
     }
 
     fn on_mouse(&mut self, mouse: MouseEvent) {

@@ -19,7 +19,8 @@ pub enum Action {
     Pace(isize),
     Mask,
     Pin,
-    MaskByDigit,
+    /// The table's 0 stands for whichever digit is pressed.
+    MaskIndex(u32),
     MaskDisplay,
     Reset,
     Undo,
@@ -33,12 +34,38 @@ pub enum Action {
     Mark,
     Signal,
     WholeEnvironment,
-    Skip { seconds: i64 },
-    Event { forwards: bool },
+    Skip {
+        seconds: i64,
+    },
+    Event {
+        forwards: bool,
+    },
     GoTo,
     Demo,
     Suspend,
     Quit,
+}
+
+/// What an action has to do with the machine, which decides where it is allowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Only the dashboard.
+    None,
+    Asks,
+    Selects,
+    Acts,
+}
+
+impl Action {
+    pub fn reach(self) -> Reach {
+        use Action::*;
+        match self {
+            WholeEnvironment | Open(Page::Doctor) => Reach::Asks,
+            Mask | Pin | MaskIndex(_) | MaskDisplay | Reset | Undo => Reach::Selects,
+            Test | Shell | Signal | Mark => Reach::Acts,
+            _ => Reach::None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -179,7 +206,7 @@ bindings! {
     Gpus {
         [' ' 'm'] Mask, "mask", "Mask the GPU under the cursor, or undo that";
         ['p'] Pin, "pin", "Pin the GPU under the cursor, or undo that";
-        [Digit] MaskByDigit, "", "Mask or unmask that GPU";
+        [Digit] MaskIndex(0), "", "Mask or unmask that GPU";
         ['d'] MaskDisplay, "", "Mask every GPU that drives a display";
         ['r'] Reset, "", "Reset the selection";
         ['u'] Undo, "", "Undo the last change of selection";
@@ -224,7 +251,7 @@ bindings! {
         ['g'] GoTo, "go to", "Go to a time, such as 03:00";
     }
     NoGpu {
-        [Enter 'd'] Demo, "demo", "Try the demo";
+        [Enter] Demo, "demo", "Try the demo";
     }
     Everywhere {
         [Down 'j'] Move(Motion::Lines(1)), "", "Down";
@@ -262,7 +289,10 @@ pub fn within(scopes: &[Scope]) -> impl Iterator<Item = &'static Binding> {
 /// An earlier scope wins.
 pub fn action(scopes: &[Scope], event: KeyEvent) -> Option<Action> {
     let is_pressed = |binding: &&Binding| binding.keys.iter().any(|key| key.matches(event));
-    within(scopes).find(is_pressed).map(|binding| binding.action)
+    match within(scopes).find(is_pressed)?.action {
+        Action::MaskIndex(_) => event.code.as_char()?.to_digit(10).map(Action::MaskIndex),
+        action => Some(action),
+    }
 }
 
 #[cfg(test)]

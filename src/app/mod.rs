@@ -133,6 +133,8 @@ pub struct App {
     pub now: Duration,
     /// The last host whose selection was changed from here.
     pub changed_host: Option<HostIndex>,
+    /// Why the dashboard has quit by itself.
+    pub mistake: Option<anyhow::Error>,
     /// A command that must not start before the selection on screen is saved.
     waiting_command: Option<Effect>,
     effects: Vec<Effect>,
@@ -168,6 +170,7 @@ impl App {
             geometry: Geometry::default(),
             now: Duration::ZERO,
             changed_host: None,
+            mistake: None,
             waiting_command: None,
             effects: Vec::new(),
         };
@@ -220,8 +223,8 @@ impl App {
         self.notice.is_some() || self.hosts.iter().any(|host| host.down.is_some())
     }
 
-    pub fn has_unsaved_changes(&self) -> bool {
-        self.mode == Mode::Live && self.hosts.iter().any(|host| host.unsaved > 0)
+    pub fn has_requests_in_flight(&self) -> bool {
+        self.hosts.iter().any(|host| !host.in_flight.is_empty())
     }
 
     /// The keys that apply now; an earlier scope wins.

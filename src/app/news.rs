@@ -1,5 +1,6 @@
 //! What the dashboard does with news from collectors, recordings and tests.
 
+use super::host::Sent;
 use super::{App, Effect, HostIndex, Mode, TestRun};
 use crate::feed::live::Update;
 use crate::feed::player::Played;
@@ -18,9 +19,9 @@ impl App {
             }
             Update::Reply(reply) => return self.on_reply(host, reply),
             Update::Down(why) => {
-                if std::mem::take(&mut self.hosts[host].unsaved) > 0 {
+                if !std::mem::take(&mut self.hosts[host].in_flight).is_empty() {
                     self.waiting_command = None;
-                    self.complain(format!("the selection may not have been saved: {why}"));
+                    self.complain(format!("the last change may not have been made: {why}"));
                 }
                 self.hosts[host].lose(why);
             }
@@ -42,8 +43,15 @@ impl App {
     }
 
     fn accept(&mut self, index: HostIndex, snapshot: Snapshot) {
-        let host = &mut self.hosts[index];
-        host.accept(snapshot, &self.options.filter, self.now);
+        let (is_alone, host) = (self.hosts.len() == 1, &mut self.hosts[index]);
+        // The demo's changes are never saved, and must outlive its snapshots.
+        host.accept(snapshot, self.mode == Mode::Demo || host.is_saving(), self.now);
+        if let Err(mistake) = host.narrow(&self.options.filter)
+            && is_alone
+        {
+            self.mistake = Some(mistake);
+            self.effects.push(Effect::Quit);
+        }
         if let Some(process) = self.inspected.as_mut().filter(|_| index == self.shown_host) {
             let usage = Usage::of(&host.snapshot.gpus, process.key);
             let load = usage.as_ref().and_then(Usage::utilization_percent).map(f64::from);
@@ -57,7 +65,7 @@ impl App {
     pub(super) fn refresh_lists(&mut self, host: HostIndex) {
         if host == self.shown_host {
             let rows = self.gpu_rows();
-            self.gpu_cursor.follow(&rows);
+            self.gpu_cursor.wait_for(&rows);
             self.refresh_processes();
         }
         if !self.host_search.is_empty() {
@@ -66,19 +74,17 @@ impl App {
     }
 
     fn on_reply(&mut self, index: HostIndex, reply: Reply) {
+        let host = &mut self.hosts[index];
+        let sent = host.in_flight.pop_front_if(|_| !matches!(reply, Reply::Inspected(..)));
         match reply {
-            Reply::Selected(saved) => {
-                let host = &mut self.hosts[index];
-                host.unsaved = host.unsaved.saturating_sub(1);
-                match saved {
-                    Ok(note) => note.into_iter().for_each(|note| self.tell(note)),
-                    Err(error) => {
-                        host.undo.pop();
-                        self.waiting_command = None;
-                        self.complain(format!("the selection was not saved: {error}"));
-                    }
+            Reply::Selected(Ok(note)) => note.into_iter().for_each(|note| self.tell(note)),
+            Reply::Selected(Err(error)) => {
+                match sent {
+                    Some(Sent::Undo(change)) => host.undo.push(change),
+                    _ => _ = host.undo.pop(),
                 }
-                self.release_command();
+                self.waiting_command = None;
+                self.complain(format!("the selection was not saved: {error}"));
             }
             Reply::Signalled(Ok(text)) => self.tell(text),
             Reply::Signalled(Err(error)) => self.complain(error),
@@ -88,11 +94,12 @@ impl App {
                 }
             }
         }
+        self.release_command();
     }
 
     /// Starts the waiting command, once it would get the GPUs that the screen shows.
     pub(super) fn release_command(&mut self) {
-        if self.mode == Mode::Live && !self.has_unsaved_changes() {
+        if !self.has_requests_in_flight() {
             self.effects.extend(self.waiting_command.take());
         }
     }

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 use itertools::Itertools;
 
+use super::host::Sent;
 use super::{App, Effect, Mode};
 use crate::model::{Change, Standing};
 use crate::protocol::Request;
@@ -26,6 +27,10 @@ impl App {
     }
 
     pub(super) fn toggle_mask_of(&mut self, index: u32) {
+        // With a driver down, an index could mean another GPU than the user expects.
+        if let Err(error) = plan::require_inventory(&self.host().snapshot) {
+            return self.complain(error);
+        }
         match self.host().snapshot.gpu(index) {
             Some(gpu) => self.edit(toggle(Device::whole(gpu), Standing::Masked)),
             None => self.tell(format!("there is no GPU {index}")),
@@ -50,7 +55,7 @@ impl App {
 
     pub(super) fn undo_selection(&mut self) {
         match self.hosts[self.shown_host].undo.pop() {
-            Some(change) => self.apply(change, "undid the last change"),
+            Some(change) => self.apply(change.clone(), Sent::Undo(change), "undid the last change"),
             None => self.tell("there is no change to undo"),
         }
     }
@@ -60,21 +65,20 @@ impl App {
         match edit {
             Ok((change, said)) => {
                 host.undo.push(host.snapshot.choice.saved.undo_of(&change));
-                self.apply(change, &said);
+                self.apply(change, Sent::Change, &said);
             }
             Err(error) => self.complain(error),
         }
     }
 
-    fn apply(&mut self, change: Change, said: &str) {
+    fn apply(&mut self, change: Change, sent: Sent, said: &str) {
         let host = &mut self.hosts[self.shown_host];
         let mut selection = host.snapshot.choice.saved.clone();
         selection.apply(&change);
         host.show_selection(selection);
-        // The demo's changes are never confirmed, so they outlive its snapshots.
-        host.unsaved += 1;
         self.tell(format!("{said}{}: {}", self.on_host(), self.host().snapshot.programs_see));
         if self.mode == Mode::Live {
+            self.hosts[self.shown_host].in_flight.push_back(sent);
             self.changed_host = Some(self.shown_host);
             self.effects.push(self.request(Request::Select(change)));
         }

@@ -45,6 +45,12 @@ pub struct Processes {
     commands: Lookup<CommandKey, Text>,
 }
 
+impl Known {
+    fn is_fresh(&self, interval: Duration) -> bool {
+        self.cpu_percent.is_some() && self.cpu_sample.0.elapsed() < interval.mul_f32(1.5)
+    }
+}
+
 impl Reported {
     fn dir(self, root: &Dir) -> ProcDir {
         if self.by_nvml { ProcDir::local(self.pid) } else { ProcDir::new(root, self.pid) }
@@ -82,7 +88,10 @@ impl Processes {
                 continue;
             }
             let known = match earlier.remove(&reported) {
-                Some(known) if !round.is_tick => Some(known),
+                // CPU load is an average, like the GPU's, and so is read every second interval.
+                Some(known) if !round.is_tick || known.is_fresh(round.demand.interval) => {
+                    Some(known)
+                }
                 other => self.read(reported, other),
             };
             let Some(known) = known else { continue };

@@ -1,5 +1,6 @@
 //! `gputop pin`, `mask` and `reset`: change the saved selection.
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
@@ -95,5 +96,8 @@ fn save(change: &Change, mut snapshot: Snapshot) -> Result<ExitCode> {
     plan::annotate(&mut snapshot);
     Plan::of(&snapshot).iter().flat_map(|plan| &plan.notices).for_each(say);
     say(&snapshot.programs_see);
+    if std::io::stderr().is_terminal() {
+        say("this applies under `gputop run`, the shell hook, or `eval \"$(gputop env)\"`");
+    }
     Ok(ExitCode::SUCCESS)
 }

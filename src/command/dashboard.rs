@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use jiff::tz::TimeZone;
 
 use super::{BadUsage, Place, block_on, list, say};
@@ -13,7 +13,6 @@ use crate::feed::Origin;
 use crate::feed::recorder::Recorder;
 use crate::feed::recording::Recording;
 use crate::model::Text;
-use crate::protocol::{Demand, Purpose};
 use crate::report::Filter;
 use crate::settings::{Interval, Settings};
 use crate::terminal::{self, Abilities, Colors, Ending, Feed, Screen};
@@ -63,13 +62,6 @@ pub fn run(args: Args, place: &Place) -> Result<ExitCode> {
     }
     let options = args.options().map_err(BadUsage)?;
     let origins = place.origins()?;
-    if !args.filter.gpu.is_empty() && origins.len() == 1 {
-        let snapshots = block_on(place.reports(&Demand::new(Purpose::Pick)))?;
-        snapshots
-            .iter()
-            .try_for_each(|snapshot| args.filter.gpus(snapshot).map(drop))
-            .map_err(BadUsage)?;
-    }
     let alias = |origin: &Origin| origin.host().map(Text::from);
     let aliases = origins.iter().filter_map(alias).collect();
     let (feed, mode) = args.feed(place, origins)?;
@@ -82,6 +74,9 @@ pub fn run(args: Args, place: &Place) -> Result<ExitCode> {
     let ending = runtime.block_on(terminal::run(&mut app, &mut screen, feed));
     drop(runtime);
     let is_listening = screen.leave();
+    if let Some(mistake) = app.mistake.take() {
+        bail!(BadUsage(mistake));
+    }
     Ok(match ending? {
         Ending::Quit if is_listening => {
             farewell(&app);
@@ -134,8 +129,8 @@ impl Args {
 fn farewell(app: &App) {
     if let Some(notice) = app.notice.as_ref().filter(|notice| notice.is_error) {
         say(&notice.text);
-    } else if app.has_unsaved_changes() {
-        say("the last change of selection may not have been saved");
+    } else if app.has_requests_in_flight() {
+        say("the last change may not have been made");
     } else if let Some(host) = app.changed_host.map(|host| &app.hosts[host]) {
         let shell =
             host.alias.as_ref().map_or("a shell".into(), |name| format!("a shell on {name}"));

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 
 use super::{Place, exit_code, print_lines, say};
-use crate::model::{Text, Variables};
+use crate::model::{Runtime, Snapshot, Text, Variables};
 use crate::protocol::Purpose;
 use crate::select::emit::{self, Spelling};
 use crate::select::environment::Environment;
@@ -95,12 +95,18 @@ pub async fn selected(
     if saved.is_none_or(|saved| saved.is_empty()) {
         return Ok(Selected { variables: environment.inherited(), is_empty: false });
     }
-    Settings::load()?;
     let snapshot = place.snapshot(purpose).await?;
+    require_settings(&snapshot)?;
     let plan = Plan::of(&snapshot)?;
     plan.notices.iter().for_each(say);
     let variables = emit::variables(&snapshot, &plan.devices, spelling);
     Ok(Selected { variables, is_empty: plan.devices.is_empty() })
+}
+
+/// A mistake in the settings matters only where one of them says how to select a GPU.
+pub fn require_settings(snapshot: &Snapshot) -> Result<()> {
+    let has_rocm = snapshot.gpus.iter().any(|gpu| gpu.runtime() == Some(Runtime::Rocm));
+    if has_rocm { Settings::load().map(drop) } else { Ok(()) }
 }
 
 async fn docker(place: &Place) -> Result<Vec<String>> {

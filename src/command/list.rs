@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::{BadUsage, Place, exit_code, print_json, print_lines, say};
-use crate::model::Snapshot;
+use crate::model::{Snapshot, SourceName};
 use crate::protocol::{Demand, Focus, Purpose};
 use crate::report::csv::{self, Column};
 use crate::report::{self, Filter};
@@ -81,6 +81,9 @@ pub async fn run(args: Args, place: &Place) -> Result<ExitCode> {
 }
 
 pub fn explain_absence(snapshot: &Snapshot) {
+    if let Some(why) = snapshot.source(SourceName::Ssh).and_then(|ssh| ssh.detail.as_ref()) {
+        return say(format_args!("{}: {why}", snapshot.host));
+    }
     say(format_args!("no GPU found on {}; `gputop doctor` there says more", snapshot.host));
     report::list::troubles(snapshot).for_each(say);
 }

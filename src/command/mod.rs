@@ -17,7 +17,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::place::Place;
@@ -27,7 +27,7 @@ use crate::select::shell::Shell;
 const EXAMPLES: &str = "\
 Examples:
   gputop                            Watch, pin, mask and test
-  gputop --host node[01-04]         The same for several hosts, over SSH
+  gputop --host 'node[01-04]'       The same for several hosts, over SSH
   gputop mask display               Keep programs off the GPU that has the monitor
   eval \"$(gputop init bash)\"        Make this shell follow pins and masks
   gputop run -n 2 -- python a.py    Run on two free GPUs
@@ -63,6 +63,8 @@ enum Command {
         #[arg(value_name = "GPU")]
         gpus: Vec<String>,
     },
+    #[command(hide = true, alias = "unpin")]
+    Unmask { gpus: Vec<String> },
     /// Print the selection for `eval`, or as Docker arguments
     Env(env::Args),
     /// Print the hook that keeps a shell on the selection
@@ -132,6 +134,9 @@ fn dispatch(Cli { command, dashboard, place }: Cli) -> Result<ExitCode> {
         Command::Pin(targets) => block_on(choose::pin(&targets, &place)),
         Command::Mask(targets) => block_on(choose::mask(&targets, &place)),
         Command::Reset { gpus } => block_on(choose::reset(&gpus, &place)),
+        Command::Unmask { .. } => {
+            bail!(BadUsage::saying("`gputop reset GPU...` undoes pins and masks"))
+        }
         Command::Env(args) => block_on(env::run(args, &place)),
         Command::Init { shell } => env::init(shell),
         Command::Run(args) => Ok(run::run(&args, &place)),

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use futures_util::future::join_all;
 
-use super::BadUsage;
+use super::{BadUsage, say};
 use crate::feed::recording::Recording;
 use crate::feed::{Connection, Origin, demo, hosts, live};
 use crate::model::{SCHEMA, Snapshot, Source, SourceName, SourceState};
@@ -13,7 +13,9 @@ use crate::protocol::{Demand, Purpose};
 use crate::source::sysfs::Dir;
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Where to look")]
+#[command(
+    next_help_heading = "Where to look (`pin`, `run`, `test` and the like take only --sysroot)"
+)]
 pub struct Place {
     /// Other hosts, through ssh; node[01-32] is a range
     #[arg(long, global = true, value_name = "A,B")]
@@ -85,7 +87,10 @@ impl Place {
             return Ok(vec![demo::recording()?.last()?]);
         }
         if let Some(path) = &self.replay {
-            return Ok(vec![Recording::at(path)?.last()?]);
+            let mut recording = Recording::at(path)?;
+            let last = recording.last()?;
+            recording.take_damage().into_iter().for_each(say);
+            return Ok(vec![last]);
         }
         let report =
             async |origin: Origin| match (live::once(&origin, demand.clone()).await, origin) {

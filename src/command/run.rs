@@ -22,7 +22,6 @@ use crate::select::pick::{self, Need, Pick};
 use crate::select::plan::{self, Plan};
 use crate::select::rank::Rank;
 use crate::select::target;
-use crate::settings::Settings;
 
 // As `env` has them.
 const REFUSED: u8 = 125;
@@ -131,7 +130,6 @@ impl Args {
 
     /// Claims the GPUs for the program that this process is about to become.
     async fn choose(&self, place: &Place) -> Result<Variables> {
-        Settings::load()?;
         let purpose = if self.picks() { Purpose::Pick } else { choose::purpose_for(&self.gpu) };
         let demand = Demand { topology: self.count > Some(1), ..Demand::new(purpose) };
         let (mut snapshot, mut collector) = place.connect(demand).await?;
@@ -170,6 +168,7 @@ impl Args {
         // Another run may have claimed a GPU since the snapshot was taken.
         claims.refresh(&mut snapshot.gpus);
         plan::require_inventory(snapshot)?;
+        env::require_settings(snapshot)?;
         let Plan { devices, mut notices } = match &self.gpu[..] {
             [] => Plan::of(snapshot)?,
             names => Plan::naming(snapshot, &target::resolve(names, &snapshot.gpus)?)?,
@@ -193,6 +192,19 @@ impl Args {
         } else {
             devices
         };
+        if !self.picks() {
+            let concern = |&device: &Device<'_>| match device.is_free() || self.share {
+                true => {
+                    pick::drawback(device).filter(|_| self.per_rank || device.gpu.status.is_fault())
+                }
+                false => Some(pick::obstacle(device)),
+            };
+            notices.extend(
+                devices
+                    .iter()
+                    .filter_map(|device| Some(format!("GPU {device} {}", concern(device)?))),
+            );
+        }
         devices.iter().try_for_each(|device| claims.take(device.id()))?;
         status.finish_and_clear();
         notices.iter().for_each(say);

@@ -4,7 +4,8 @@ use super::{Evidence, Findings};
 use crate::model::Severity::{Error, Note, Warning};
 use crate::model::units::or_dash;
 use crate::model::{
-    ComputeMode, Gpu, GpuState, Metric, Runtime, Snapshot, SourceName, SourceState, Vendor,
+    ComputeMode, Gpu, GpuState, Metric, Runtime, Snapshot, SourceName, SourceState, Standing,
+    Status, Vendor,
 };
 use crate::source::pci::PciDevice;
 
@@ -86,6 +87,15 @@ fn state(gpu: &Gpu, found: &mut Findings) {
     let (index, reading) = (gpu.index, |metric| gpu.readings.whole(metric));
     let place = format!("GPU {index}, {} at {}", gpu.name, or_dash(gpu.pci));
     match gpu.state {
+        _ if gpu.status.is_fault() => {
+            let remedy = match gpu.status {
+                Status::MemoryErrors => format!(
+                    "reset it or reboot, then `gputop test memory --gpu {index}`; replace it if errors return"
+                ),
+                _ => "check its fans, its airflow and its power cables".into(),
+            };
+            found.add(Warning, "gpu-unwell", format!("{place}: {}", gpu.status_evidence), remedy);
+        }
         GpuState::Ok | GpuState::Asleep => {
             found.ok("gpu-found", format!("{place}: {}", gpu.status))
         }
@@ -106,7 +116,8 @@ fn state(gpu: &Gpu, found: &mut Findings) {
         );
     }
     // Other drivers always have one, and their compute runtimes mostly get round it.
-    if gpu.runtime() == Some(Runtime::Cuda) && gpu.readings.flag(Metric::Watchdog) == Some(true) {
+    let takes_jobs = gpu.runtime() == Some(Runtime::Cuda) && gpu.selection != Standing::Masked;
+    if takes_jobs && gpu.readings.flag(Metric::Watchdog) == Some(true) {
         let (severity, remedy) = match gpu.drives_display() {
             true => (Note, "keep jobs off it with `gputop mask display`"),
             false => {

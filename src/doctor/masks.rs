@@ -18,7 +18,7 @@ pub fn check(snapshot: &Snapshot, found: &mut Findings) {
     {
         let order = order.iter().map(|gpu| gpu.index).join(",");
         let message = format!("CUDA counts the GPUs fastest first, as {order}, unlike nvidia-smi");
-        found.add(Warning, "cuda-order", message, "export CUDA_DEVICE_ORDER=PCI_BUS_ID");
+        found.add(Warning, "cuda-order", message, "`export CUDA_DEVICE_ORDER=PCI_BUS_ID` makes GPU 0 cuda:0; `gputop pin` gives any order");
     }
     match Plan::of(snapshot) {
         _ if choice.saved.is_empty() && choice.damage.is_none() => {}
@@ -74,7 +74,10 @@ fn inherited(snapshot: &Snapshot, runtime: Runtime, found: &mut Findings) {
         found.add(
             severity,
             "mask-hides",
-            format!("{mask} hides GPU {}", device::ranges(&hidden)),
+            format!(
+                "{mask} hides GPU {} from compute programs, OpenCL's too",
+                device::ranges(&hidden)
+            ),
             remedy,
         );
     }

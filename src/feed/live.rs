@@ -152,6 +152,7 @@ impl<M, W: Fn(Update) -> M> Feed<M, W> {
                 Ok(()) => Duration::ZERO,
                 // The other GPUs come back at once, while NVML waits for its retry.
                 Err(Break::Crashed(how)) => {
+                    self.report(Update::Down(format!("the collector {how}").into())).await;
                     self.demand.nvml_hold = Some((2 * backoff.next_wait(), how));
                     Duration::from_millis(250)
                 }
@@ -176,8 +177,12 @@ impl<M, W: Fn(Update) -> M> Feed<M, W> {
             tokio::select! {
                 biased;
                 Some(control) = self.controls.recv() => {
+                    let interval = self.demand.interval;
                     if let Some(request) = self.obey(control) {
                         collector.connection.send(&request).await;
+                    }
+                    if self.demand.interval != interval {
+                        heard = Instant::now();
                     }
                 }
                 update = collector.next() => {

@@ -84,8 +84,14 @@ impl Origin {
 fn ssh(host: &HostName, arguments: &[&str], terminal_flag: &str) -> Command {
     // The login shell may be fish or csh, so the script goes to `sh`. `echo` ends a banner's
     // last line, and intel-gpu-tools has a gputop too, so the user's own folders come first.
-    let script = r#"echo; PATH="$HOME/.cargo/bin:$HOME/.local/bin:$PATH"; exec gputop "$@""#;
-    let arguments = arguments.iter().map(|argument| Shell::Bash.quote(argument)).join(" ");
+    let path = r#"PATH="$HOME/.cargo/bin:$HOME/.local/bin:$PATH""#;
+    // ssh does not pass on the signal that ended a command, but a shell that outlives it does.
+    let exec = if terminal_flag == "-t" { "exec " } else { "" };
+    let script = format!(r#"echo; {path}; {exec}gputop "$@"; exit $?"#);
+    // fish reads backslashes even inside single quotes.
+    let quote =
+        |argument: &&str| argument.split('\\').map(|part| Shell::Bash.quote(part)).join(r"\\");
+    let arguments = arguments.iter().map(quote).join(" ");
     let mut command = Command::new("ssh");
     command.args(SSH_OPTIONS.iter().flat_map(|option| ["-o", option]));
     command.args([terminal_flag, "--", host.as_str()]);

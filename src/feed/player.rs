@@ -84,7 +84,8 @@ impl<R: Read + Seek> Player<R> {
                 }
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             };
-            if played.is_some_and(|played| !send(played)) {
+            let damage = self.recording.take_damage().map(|note| Played::Note(note.into()));
+            if !played.into_iter().chain(damage).all(send) {
                 return Ok(());
             }
         }

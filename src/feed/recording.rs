@@ -20,6 +20,8 @@ pub struct Recording<R> {
     line: Vec<u8>,
     position: u64,
     length: u64,
+    /// Where the first whole line that could not be read starts.
+    damage: Option<u64>,
 }
 
 /// A snapshot and where its line starts.
@@ -42,6 +44,7 @@ impl<R: Read + Seek> Recording<R> {
             line: Vec::new(),
             position: 0,
             length,
+            damage: None,
         };
         recording.go_to(0)?;
         while recording.read_line()? && recording.line.trim_ascii().is_empty() {}
@@ -70,6 +73,11 @@ impl<R: Read + Seek> Recording<R> {
         Ok(count > 0)
     }
 
+    /// Tells of damaged lines that were passed over since the last call. A cut at the end is none.
+    pub fn take_damage(&mut self) -> Option<String> {
+        self.damage.take().map(|byte| format!("passed over a damaged line at byte {byte}"))
+    }
+
     pub fn next_frame(&mut self) -> Result<Option<Frame>> {
         self.find(u64::MAX, false)
     }
@@ -83,11 +91,16 @@ impl<R: Read + Seek> Recording<R> {
             if start >= end || !self.read_line()? {
                 return Ok(None);
             }
-            if (!needs_events || events.find(&self.line).is_some())
-                && let Ok(snapshot) = protocol::parse_snapshot(&self.line)
-                && !(needs_events && snapshot.events.is_empty())
+            if self.line.trim_ascii().is_empty()
+                || needs_events && events.find(&self.line).is_none()
             {
-                return Ok(Some((start, snapshot)));
+                continue;
+            }
+            match protocol::parse_snapshot(&self.line) {
+                Ok(snapshot) if needs_events && snapshot.events.is_empty() => {}
+                Ok(snapshot) => return Ok(Some((start, snapshot))),
+                Err(_) if self.line.ends_with(b"\n") => _ = self.damage.get_or_insert(start),
+                Err(_) => {}
             }
         }
     }

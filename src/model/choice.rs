@@ -114,11 +114,18 @@ fn contains(entries: &[Entry], wanted: &Entry) -> bool {
 
 fn transfer(entries: &[Entry], from: &mut Vec<Entry>, to: &mut Vec<Entry>) {
     from.retain(|entry| !contains(entries, entry));
+    let mut named: Vec<&Entry> = Vec::new();
     for entry in entries {
         if !contains(to, entry) {
             to.push(entry.clone());
         }
+        if !named.iter().any(|earlier| earlier.is(entry)) {
+            named.push(entry);
+        }
     }
+    // Those that were there already take the order in which they are named now.
+    let places = to.iter_mut().filter(|place| contains(entries, place));
+    places.zip(named).for_each(|(place, entry)| place.clone_from(entry));
 }
 
 /// An environment variable that decides which GPUs a compute runtime shows.

@@ -126,6 +126,7 @@ impl Gpu {
                 self.readings.set(metric, Err(reason));
             }
         }
+        self.mig.iter_mut().flatten().for_each(|instance| instance.memory_used_bytes = None);
         self.throttle = None;
         self.processes.clear();
         self.processes_gap = Some(ProcessGap::Unavailable(reason));

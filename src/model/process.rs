@@ -138,6 +138,7 @@ pub enum ProcessGap {
     Unavailable(Missing),
     OtherUsers,
     UnknownFormat,
+    SomeRoles,
 }
 
 impl fmt::Display for ProcessGap {
@@ -145,6 +146,7 @@ impl fmt::Display for ProcessGap {
         match self {
             Self::Unavailable(reason) => write!(f, "process list {reason}"),
             Self::OtherUsers => f.write_str("partial list: some processes need root to inspect"),
+            Self::SomeRoles => f.write_str("partial list: the driver gave no graphics or MPS list"),
             Self::UnknownFormat => {
                 f.write_str("partial list: this kernel reports no known figures")
             }

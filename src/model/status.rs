@@ -32,3 +32,10 @@ pub enum Status {
     #[serde(other)]
     Unknown,
 }
+
+impl Status {
+    /// Whether a GPU that works may give wrong or slow results.
+    pub fn is_fault(self) -> bool {
+        matches!(self, Self::MemoryErrors | Self::Thermal | Self::Slowdown)
+    }
+}

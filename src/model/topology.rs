@@ -97,7 +97,12 @@ pub struct Route(pub Option<Path>, pub Option<bool>);
 impl fmt::Display for Route {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let path = self.0.map_or("-", |path| path.legend().0);
-        write!(f, "{path}{}", if self.1 == Some(true) { "+" } else { "" })
+        let access = match self {
+            Self(_, Some(true)) => "+",
+            Self(Some(_), None) => "?",
+            _ => "",
+        };
+        write!(f, "{path}{access}")
     }
 }
 

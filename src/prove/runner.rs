@@ -106,7 +106,7 @@ impl Run<'_> {
         });
         let peers = peers.collect_vec();
         if peers.is_empty() {
-            let why = "needs a second device on the same OpenCL platform";
+            let why = "needs two GPUs of one OpenCL platform, as in --gpu 0,1";
             tell(None, (Verdict::Skipped, Finding::saying(why)));
         }
         for peer in peers {

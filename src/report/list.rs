@@ -57,12 +57,13 @@ pub fn render(snapshot: &Snapshot, units: Units) -> Vec<String> {
     let mut lines = Vec::new();
     if !snapshot.gpus.is_empty() {
         let heading =
-            "GPU\tNAME\tUTIL\tMEMORY\tTEMP\tPOWER\tDISPLAY\tWATCHDOG\tBUFFER\tSELECTION\tSTATUS";
+            "GPU\tNAME\tUTIL\tMEMORY\tTEMP\tPOWER\tDISPLAY\tWATCHDOG\tCL BUFFER\tSELECTION\tSTATUS";
         let rows = snapshot.gpus.iter().flat_map(|gpu| gpu_rows(gpu, units));
         lines = table([heading.to_owned()].into_iter().chain(rows));
     }
     for group in &snapshot.groups {
-        lines.push(format!("{} {}: {}", group.kind, group.gpus.iter().join(","), group.evidence));
+        let (members, meaning) = (group.gpus.iter().join(","), group.kind.meaning());
+        lines.push(format!("{} {members}: {}. {meaning}", group.kind, group.evidence));
     }
     for gpu in &snapshot.gpus {
         let notes = gpu.claim.iter().map(ToString::to_string).chain(caveats(gpu, units));
@@ -114,7 +115,11 @@ fn gpu_rows(gpu: &Gpu, units: Units) -> impl Iterator<Item = String> {
     ];
     let instances = gpu.mig_instances().iter().map(move |mig| {
         let memory = memory(mig.memory_used_bytes, mig.memory_total_bytes, units);
-        let status = if mig.is_free(gpu) { "free" } else { "in use" };
+        let status = match mig.is_free(gpu) {
+            _ if !gpu.is_usable() => gpu.status.to_string(),
+            true => "free".into(),
+            false => "in use".into(),
+        };
         format!(
             "{}:{}\tMIG {}\t\t{memory}\t\t\t\t\t\t{}\t{status}",
             gpu.index, mig.index, mig.profile, mig.selection

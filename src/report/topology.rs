@@ -64,7 +64,8 @@ fn links(snapshot: &Snapshot) -> Vec<String> {
     };
     let mut lines = titled(&format!("GPU\t{}", indices.iter().join("\t")), indices.iter().map(row));
     let legend = paths.iter().map(|path| format!("{}: {}", path.legend().0, path.legend().1));
-    lines.push(legend.chain(["+: direct peer access".into(), "-: not known".into()]).join("; "));
+    lines.push(legend.collect_vec().join("; "));
+    lines.push("+: they copy directly; no +: through the host; ? or -: not known".into());
     lines
 }
 

@@ -38,10 +38,8 @@ pub fn pick<'a>(selected: &[Device<'a>], topology: &Topology, need: Need) -> Res
         need.memory.map(|bytes| format!(" with {} available", size(bytes))).unwrap_or_default();
     let wanted =
         format!("{} GPU{}{with_memory}", need.count, if need.count == 1 { "" } else { "s" });
-    ensure!(
-        possible >= need.count,
-        "{wanted} wanted, but the selection has only {possible} that could do"
-    );
+    let so_large = if need.memory.is_some() { " so large" } else { "" };
+    ensure!(possible >= need.count, "{wanted} wanted, but the selection has {possible}{so_large}");
 
     let (fit, unfit): (Vec<Device<'a>>, Vec<_>) =
         selected.iter().partition(|device| fits(**device, need));
@@ -71,7 +69,10 @@ pub fn pick<'a>(selected: &[Device<'a>], topology: &Topology, need: Need) -> Res
             holders.join("; ")
         )));
     };
-    devices.sort_by_key(|device| selected.iter().position(|other| other == device));
+    // Most programs put the most on their first GPU.
+    devices.sort_by_key(|device| {
+        (drawback(*device).is_some(), selected.iter().position(|other| other == device))
+    });
     let why = explain(&devices, topology);
     Ok(Pick::Found { devices, why })
 }
@@ -84,7 +85,7 @@ fn fits(device: Device<'_>, need: Need) -> bool {
     (device.is_free() || shareable) && device.available_memory().is_some_and(|free| free >= wanted)
 }
 
-/// Lower is better: no display, then unoccupied, then well linked, then emptiest.
+/// Lower is better: sound, then no display, then unoccupied, then well linked, then emptiest.
 fn cost(set: &[Device<'_>], distance: u32, need: Need) -> impl Ord + use<> {
     let displays = set.iter().filter(|device| device.gpu.drives_display()).count();
     let occupied = set.iter().filter(|device| !device.is_free()).count();
@@ -94,7 +95,8 @@ fn cost(set: &[Device<'_>], distance: u32, need: Need) -> impl Ord + use<> {
         .filter_map(|device| need.memory.and(device.available_memory()))
         .map(|bytes| bytes >> 30)
         .sum();
-    (displays, occupied, distance, Reverse(room))
+    let unwell = set.iter().filter(|device| device.gpu.status.is_fault()).count();
+    (unwell, displays, occupied, distance, Reverse(room))
 }
 
 fn path(topology: &Topology, a: Device<'_>, b: Device<'_>) -> Option<Path> {
@@ -122,12 +124,21 @@ fn explain(devices: &[Device<'_>], topology: &Topology) -> String {
             .collect::<Option<Vec<_>>>()
             .and_then(|paths| paths.into_iter().max())
             .map(|path| format!("linked by {}", path.legend().1)),
-        devices
-            .iter()
-            .any(|device| device.gpu.drives_display())
-            .then(|| "drives a display, but no other would do".into()),
     ];
-    format!("GPU {} ({})", device::list(devices), reasons.into_iter().flatten().join(", "))
+    let drawbacks = devices.iter().filter_map(|device| {
+        Some(format!("; GPU {device} {}, but no other would do", drawback(*device)?))
+    });
+    let (reasons, drawbacks) =
+        (reasons.into_iter().flatten().join(", "), drawbacks.collect::<String>());
+    format!("GPU {} ({reasons}){drawbacks}", device::list(devices))
+}
+
+/// Why a job would rather have another GPU, to follow this one's name.
+pub fn drawback(device: Device<'_>) -> Option<String> {
+    match device.gpu {
+        gpu if gpu.status.is_fault() => Some(format!("is unwell ({})", gpu.status_evidence)),
+        gpu => gpu.drives_display().then(|| "drives a display".into()),
+    }
 }
 
 /// What keeps a device from being free, to follow its name.

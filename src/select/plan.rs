@@ -155,6 +155,12 @@ pub fn ensure_governed(device: Device<'_>) -> Result<()> {
         "no mask variable governs GPU {device} ({})",
         device.gpu.name
     );
+    // Nothing saved about it would find it again.
+    ensure!(
+        device.gpu.id.is_uuid() || device.gpu.pci.is_some(),
+        "GPU {device} is {} and has not said who it is",
+        device.gpu.state
+    );
     Ok(())
 }
 

@@ -218,7 +218,7 @@ fn picking_prefers_linked_gpus_and_leaves_displays_for_last() {
     });
     assert_eq!(picked(&snapshot, 1, None), Ok(vec![1]));
     assert_eq!(picked(&snapshot, 2, None), Ok(vec![2, 4]));
-    assert_eq!(picked(&snapshot, 5, None), Ok(vec![0, 1, 2, 3, 4]));
+    assert_eq!(picked(&snapshot, 5, None), Ok(vec![1, 2, 3, 4, 0]));
 }
 
 #[test]

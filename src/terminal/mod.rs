@@ -2,14 +2,17 @@
 
 mod abilities;
 mod input;
+mod links;
 mod modes;
 mod paint;
 mod pen;
 mod screen;
 mod session;
+mod signals;
 mod tasks;
 
 pub use abilities::{Abilities, Colors};
+pub use links::Feed;
 pub use paint::Painter;
 pub use screen::Screen;
-pub use session::{Ending, Feed, run};
+pub use session::{Ending, run};

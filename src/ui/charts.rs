@@ -32,7 +32,7 @@ pub struct Chart<'a> {
 }
 
 pub fn draw(canvas: &mut Canvas<'_>, area: Rect, gpu: &Gpu) {
-    let Some(history) = canvas.app.host().history.get(&gpu.index) else { return };
+    let Some(history) = canvas.app.host().history.get(&gpu.id) else { return };
     let standing = match gpu.selection {
         Standing::Default => String::new(),
         other => format!(" · {other}"),

@@ -4,11 +4,12 @@ use ratatui::layout::{Constraint, Rect};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Clear, Widget};
 
-use super::canvas::{Canvas, Frame};
+use super::canvas::{Canvas, Frame, take_bottom};
 use super::table::page_of;
 use crate::app::Target;
 use crate::app::dialog::{Confirmation, Dialog, Item};
 
+const CONFIRM_KEYS: &str = "y yes · n no";
 const WIDEST: u16 = 76;
 
 pub fn draw(canvas: &mut Canvas<'_>, body: Rect) {
@@ -45,14 +46,29 @@ fn confirm(canvas: &mut Canvas<'_>, body: Rect, Confirmation { question, facts }
     let width = usize::from(WIDEST.min(body.width).saturating_sub(4)).max(1);
     let asked = textwrap::wrap(question, width).into_iter();
     let mut lines: Vec<_> = asked.map(|line| Line::styled(line, canvas.palette.strong)).collect();
+    if lines.len() + 2 > body.height.into() {
+        return confirm_on_whole_screen(canvas, question);
+    }
     match &facts[..] {
         [only] => lines.extend(textwrap::wrap(only, width).into_iter().take(4).map(Line::raw)),
         many => lines.extend(many.iter().map(Line::raw)),
     }
-    let frame = open(canvas, body, (WIDEST, lines.len()), "Confirm", "y yes · n no");
+    let frame = open(canvas, body, (WIDEST, lines.len()), "Confirm", CONFIRM_KEYS);
     let height = usize::from(frame.inner.height);
     if height > 1 && lines.len() > height {
         lines[height - 1] = format!("and {} more", lines.len() - height + 1).into();
     }
     lines.into_iter().zip(frame.inner.rows()).for_each(|(line, row)| _ = canvas.write(row, line));
+}
+
+/// The question must be readable, whatever else is.
+fn confirm_on_whole_screen(canvas: &mut Canvas<'_>, question: &str) {
+    let mut area = canvas.buffer.area;
+    Clear.render(area, canvas.buffer);
+    canvas.write(take_bottom(&mut area, 1), CONFIRM_KEYS);
+    for (line, row) in
+        textwrap::wrap(question, usize::from(area.width).max(1)).into_iter().zip(area.rows())
+    {
+        canvas.write(row, Line::styled(line, canvas.palette.strong));
+    }
 }

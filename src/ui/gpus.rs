@@ -59,6 +59,9 @@ pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect) -> String {
             (Some(GpuColumn::Memory), Some(mig)) => {
                 memory(mig.memory_used_bytes, mig.memory_total_bytes, units).into()
             }
+            (Some(GpuColumn::Status), Some(_)) if !gpu.is_usable() => {
+                palette.status(gpu.status).into()
+            }
             (Some(GpuColumn::Status), Some(_)) if device.is_free() => {
                 palette.status(Status::Free).into()
             }
@@ -85,8 +88,7 @@ pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect) -> String {
 
     for (row, place) in table.cells(Some(GpuColumn::Trend)) {
         let device = devices[row];
-        if let Some(history) = host.history.get(&device.gpu.index).filter(|_| device.mig.is_none())
-        {
+        if let Some(history) = host.history.get(&device.gpu.id).filter(|_| device.mig.is_none()) {
             graph::draw(canvas, place, (&history.load, Zoom::Auto), Some(100.0), palette.load);
         }
     }

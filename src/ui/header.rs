@@ -5,9 +5,11 @@ use ratatui::layout::{Margin, Rect};
 use ratatui::text::{Line, Span};
 
 use super::canvas::{Canvas, take_top};
+use crate::app::fleet::Search;
 use crate::app::{App, Mode};
 use crate::model::units::{or_dash, span};
 use crate::report::list::{memory, troubles};
+use crate::select::device;
 
 /// Takes its lines off the top of `body`.
 pub fn draw(canvas: &mut Canvas<'_>, body: &mut Rect) {
@@ -21,8 +23,9 @@ pub fn draw(canvas: &mut Canvas<'_>, body: &mut Rect) {
         );
     }
     if app.is_about_fleet() {
-        let gpus = || app.hosts.iter().flat_map(|host| &host.snapshot.gpus);
-        let (all, free) = (gpus().count(), gpus().filter(|gpu| gpu.is_free()).count());
+        let all: usize =
+            app.hosts.iter().map(|host| device::all(&host.snapshot.gpus).count()).sum();
+        let free: usize = app.hosts.iter().map(|host| Search::default().free(host).len()).sum();
         let down = app.hosts.iter().filter(|host| host.down.is_some()).count();
         row = canvas.write(row, format!(" {} hosts  {all} GPUs  {free} free", app.hosts.len()));
         if down > 0 {

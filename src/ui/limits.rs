@@ -3,7 +3,7 @@
 use ratatui::layout::Rect;
 
 use super::canvas::{Canvas, take_left};
-use crate::model::units::or_dash;
+use crate::model::units::{MIB, or_dash};
 use crate::model::{Gpu, Metric};
 use crate::report::list::{pcie_link, reading, watchdog};
 
@@ -16,6 +16,11 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, gpu: &Gpu) {
     let units = canvas.units;
     let short = |label, metric| (label, reading(gpu, metric, units).replace(" MHz", "MHz"));
     let fact = |metric: Metric| short(metric.label(), metric);
+    // An idle link's chatter would otherwise cost the terminal bytes in every frame.
+    let rate = |label, metric| match gpu.readings.whole(metric) {
+        Some(bytes) if bytes < 10 * MIB => (label, "<10M/s".into()),
+        _ => short(label, metric),
+    };
     let rows = [
         [("watchdog", watchdog(gpu)), short("free", MemoryFree)],
         [fact(DisplayAttached), short("active", DisplayActive)],
@@ -26,8 +31,8 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect, gpu: &Gpu) {
         [fact(MemoryClock), fact(Fan)],
         [fact(MemoryTemperature), fact(Encoder)],
         [("PCIe", pcie_link(gpu, PcieGeneration, PcieWidth)), fact(Decoder)],
-        [fact(PcieSent), short("in", PcieReceived)],
-        [fact(NvlinkSent), short("in", NvlinkReceived)],
+        [rate("PCIe sent", PcieSent), rate("in", PcieReceived)],
+        [rate("NVLink sent", NvlinkSent), rate("in", NvlinkReceived)],
         [fact(EccUncorrected), short("remapped", RemappedRows)],
         [fact(MemoryUnattributed), short("GTT", GttUsed)],
     ];

@@ -7,7 +7,7 @@ use super::charts::{self, Chart};
 use super::page::Document;
 use crate::app::Inspected;
 use crate::model::units::{or_dash, span};
-use crate::model::{Unit, Usage};
+use crate::model::{Gpu, Metric, ProcessGap, Unit, Usage};
 
 pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect) {
     let (host, units) = (canvas.app.host(), canvas.units);
@@ -20,7 +20,11 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect) {
     let mut document = Document::new(canvas, area);
     let found = inspected.found.as_ref().and_then(|found| found.as_ref().ok());
     let Some(usage) = usage else {
-        document.paragraph("It has ended, or no longer uses a GPU.");
+        let is_unlisted = |gpu: &Gpu| matches!(gpu.processes_gap, Some(ProcessGap::Unavailable(_)));
+        document.paragraph(match host.snapshot.gpus.iter().any(is_unlisted) {
+            true => "Not known: a GPU is not answering.",
+            false => "It has ended, or no longer uses a GPU.",
+        });
         return document.draw(canvas, &format!("pid {}", inspected.key.pid));
     };
     let (process, size) =
@@ -81,7 +85,9 @@ fn draw_charts(
         series: &inspected.history.memory,
         unit: Unit::Bytes,
         now: usage.and_then(Usage::memory_bytes).map(|bytes| bytes as f64),
-        top: None,
+        top: usage.and_then(|usage| {
+            usage.places().iter().map(|(gpu, _)| gpu.readings.get(Metric::MemoryTotal)).sum()
+        }),
         style: canvas.palette.memory,
     };
     let frame = canvas.frame(area, "Since this view opened", false);

@@ -7,12 +7,10 @@ use ratatui::text::Span;
 use super::canvas::Canvas;
 use super::page::Document;
 use crate::app::App;
-use crate::app::host::Host;
+use crate::app::host::{Host, MOST_EVENTS};
 use crate::app::keys::Action;
 use crate::model::Event;
 use crate::report;
-
-const MOST_EVENTS: usize = 500;
 
 pub fn topology(canvas: &mut Canvas<'_>, area: Rect) {
     let mut document = Document::new(canvas, area);
@@ -91,6 +89,10 @@ pub fn no_gpu(canvas: &mut Canvas<'_>, area: Rect) {
     }
     if host.is_starting() {
         document.line(canvas.muted("Asking the drivers…"));
+        return document.draw(canvas, "GPUs");
+    }
+    if !host.snapshot.gpus.is_empty() {
+        document.paragraph("No GPU that is answering matches --gpu.");
         return document.draw(canvas, "GPUs");
     }
     document.heading("What was tried");

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use crate::measure::{self, SCREEN, family, median, milliseconds, shows_after};
 use crate::sizes;
+use crate::support::scenario::uuid;
 use crate::support::{Machine, Terminal, private_kib};
 
 pub fn hook() {
@@ -74,7 +75,7 @@ pub fn fleet() {
     let (mut past, mut uptime) = (String::new(), 0u64);
     for step in steps {
         uptime += step;
-        let gpu = |index| json!({"index": index, "utilization_percent": 1, "memory_used_bytes": 1, "power_watts": 1});
+        let gpu = |index| json!({"index": index, "id": uuid(index), "utilization_percent": 1, "memory_used_bytes": 1, "power_watts": 1});
         let gpus: Vec<_> = (0..8).map(gpu).collect();
         past += &format!(
             "{}\n",

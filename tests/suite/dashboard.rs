@@ -260,3 +260,16 @@ fn a_users_theme_is_used_and_mistakes_are_named_before_the_screen_opens() {
         );
     }
 }
+
+#[test]
+fn keys_typed_ahead_of_a_command_do_nothing_and_a_signal_just_before_quitting_is_sent() {
+    let mut machine = Machine::named("dual-board");
+    let (mut first, mut second) = (machine.job("first"), machine.job("second"));
+    machine.place(&first, 0, "C", 1);
+    machine.place(&second, 1, "C", 900);
+    let mut terminal = machine.terminal("gputop");
+    terminal.wait_for("second 600").press("!true\r!true\rm").wait_for("Press Enter").press("\r");
+    // From the GPU pane, the signal is for a process on that GPU.
+    terminal.wait_for("╰ programs see 0,1").press("x\ryq").wait_for_exit();
+    assert!(!first.wait().unwrap().success() && second.try_wait().unwrap().is_none());
+}

@@ -80,6 +80,10 @@ fn gpus_that_are_unwell() {
         ("gpu-not-granted", "0000:04:00.0"),
     ];
     assert_finds(&machine, &wanted);
+    assert_finds(
+        &Machine::playing("[[gpu]]\nuncorrected_errors = 3"),
+        &[("gpu-unwell", "test memory")],
+    );
     assert_finds(&Machine::playing("[[gpu]]\nfault = { error = 15 }"), &[("gpu-lost", "dmesg")]);
 }
 

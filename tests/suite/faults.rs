@@ -214,3 +214,56 @@ fn a_clock_that_jumps_back_stops_no_reading() {
     assert!(later["uptime_ms"].as_u64() > first["uptime_ms"].as_u64());
     assert_has(&later["gpus"][0]["processes"][0], json!({"utilization_percent": 77}));
 }
+
+#[test]
+fn a_gpu_that_has_never_said_who_it_is_cannot_be_masked() {
+    let machine = Machine::playing("[[gpu]]\n[[gpu]]\nfault = { error = 15 }");
+    machine.run("gputop mask 1").fails(1, "has not said who it is");
+    machine.terminal("gputop").wait_for("lost").press("1").wait_for("has not said who it is");
+}
+
+#[test]
+fn a_hung_gpu_shows_no_old_mig_numbers_and_unknown_errors_everywhere_mean_lost() {
+    let mut machine = Machine::named("mig");
+    let mut terminal = machine.terminal("gputop -i 0.2");
+    terminal.wait_for("8.8G/39.8G").wait_for("0B/79.6G");
+    machine.change(|s| {
+        (s.gpus[0].fault, s.gpus[1].fault) = (Some(Fault::Hang), Some(Fault::Error(999)))
+    });
+    terminal.wait_for_line(&["0:0", "-/39.8G", "stale"]).wait_for_line(&[" 1 ", "A100", "lost"]);
+}
+
+#[test]
+fn a_failed_graphics_list_is_not_passed_off_as_empty() {
+    let mut machine = Machine::named("h100");
+    let call = "nvmlDeviceGetGraphicsRunningProcesses_v3".to_owned();
+    machine.change(|scenario| _ = scenario.gpus[0].faults.insert(call, Fault::Error(999)));
+    assert!(machine.run("gputop list").ok().contains("partial list"));
+}
+
+#[test]
+fn a_change_that_a_crashing_collector_lost_leaves_the_screen() {
+    let machine = Machine::named("dual-board");
+    let mut terminal = machine.terminal("gputop");
+    terminal.wait_for("programs see 0,1");
+    let (pid, _) =
+        machine.processes().into_iter().find(|(_, line)| line.contains("--control")).unwrap();
+    machine.run(&format!("kill -STOP {pid}")).ok();
+    terminal.press("m").wait_for("╰ programs see 1 ");
+    machine.run(&format!("kill -ABRT {pid}; kill -CONT {pid}"));
+    terminal.wait_for("may not have been made").wait_for("╰ programs see 0,1");
+}
+
+#[test]
+fn the_cursor_is_on_its_gpu_again_when_the_driver_is_back() {
+    let mut machine = Machine::named("nvswitch");
+    let mut terminal = machine.terminal("gputop");
+    terminal
+        .wait_for("programs see 0-7")
+        .press("jjjz")
+        .wait_until("no collector", |_| machine.processes().len() == 1);
+    machine.change(|scenario| scenario.nvml_fault = Some(Fault::Hang));
+    terminal.press("z").wait_for("Asking the drivers");
+    machine.change(|scenario| scenario.nvml_fault = None);
+    terminal.wait_for("╭ 3 H100");
+}

@@ -37,6 +37,7 @@ fn roles_and_memory_are_nvidia_smis_and_limits_are_clinfos() {
     let gpu = machine.snapshot()["gpus"][0].clone();
     machine.write("vendors/nvidia.icd", "libnvidia-opencl.so.1");
     machine.set("OCL_ICD_VENDORS", machine.path("vendors").display());
+    machine.set("OCL_ICD_FILENAMES", "libnvidia-opencl.so.1");
     let clinfo = |name| {
         machine
             .run(&format!("clinfo --raw | awk '/^.NV.*{name}/ {{ print $3; exit }}'"))

@@ -99,7 +99,7 @@ fn a_fleet_finds_free_gpus_and_acts_on_the_host_shown() {
     terminal.press("\x1b").wait_for("Hosts").press("\x1b").wait_for_no("match").press("\x1b[H\r");
     terminal
         .wait_for("trainer 600")
-        .press("x\r")
+        .press("jx\r")
         .wait_for_line(&["Send TERM to trainer", "on n1?"])
         .press("y");
     assert!(!job.wait().unwrap().success());
@@ -180,4 +180,25 @@ fn a_remote_line_is_untrusted() {
     assert!(answer(&format!("printf '%s\\n' '{line}'")).ok().contains("a\u{fffd}[2Jb"));
     answer(r#"echo '{"schema":2}'"#).fails(1, "upgrade this gputop");
     answer("exec cat /dev/zero").fails(1, "32 MiB");
+}
+
+#[test]
+fn a_driver_that_crashes_there_costs_no_other_gpu() {
+    let client = client();
+    let server = Server::start(Machine::playing("nvml_fault = 'crash'"), &client);
+    server.machine.add_radeon(0, "21:00.0");
+    name(&client, &[("far", server.port)]);
+    let list = client.run("gputop list --host far");
+    assert!(list.ok().contains("Radeon") && list.out.contains("crashed"), "{}", list.out);
+}
+
+#[test]
+fn a_command_arrives_unchanged_where_the_login_shell_is_fish() {
+    let machine = Machine::named("h100");
+    machine.install("ssh", r#"for command; do :; done; exec fish -c "$command""#);
+    let mut terminal = machine.terminal("gputop --host far");
+    terminal
+        .wait_for("programs see 0")
+        .press("!printf '<%s>' 'a\\\\b $x'\r")
+        .wait_for(r"<a\\b $x>");
 }

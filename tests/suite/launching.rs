@@ -125,3 +125,16 @@ fn a_program_can_draw_on_one_gpu_and_compute_on_another() {
     );
     show(2).fails(125, "offers no variable");
 }
+
+#[test]
+fn a_faulty_or_display_gpu_is_picked_last_placed_last_and_mentioned() {
+    let machine = Machine::playing(
+        "[[gpu]]\nuncorrected_errors = 1\n[[gpu]]\ndisplay_active = true\n[[gpu]]",
+    );
+    let pick = |count| machine.run(&format!("gputop run -n {count} -- {SHOW}"));
+    assert_eq!([pick(1).ok(), pick(2).ok()], ["2", "2,1"]);
+    pick(3).fails(0, "GPU 0 is unwell");
+    machine
+        .run("gputop run --gpu 2 -- sh -c 'gputop run --gpu 2 -- true; :'")
+        .fails(0, "GPU 2 is claimed");
+}

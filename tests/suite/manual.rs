@@ -111,7 +111,7 @@ fn every_command_shown_works() {
         for line in lines {
             // The same commands, kept short and allowed on two cores.
             let line = line
-                .replace("gputop test", "gputop test --seconds 0.01")
+                .replace("gputop test", "gputop test --force --seconds 0.01")
                 .replace("--seconds 600", "")
                 .replace(
                     "mpirun",

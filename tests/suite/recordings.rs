@@ -79,6 +79,14 @@ fn a_file_that_is_no_recording_gets_the_cause() {
 }
 
 #[test]
+fn a_damaged_line_is_passed_over_and_mentioned() {
+    let machine = Machine::bare();
+    night(&machine);
+    assert_eq!(machine.run("gputop list --replay night.jsonl").err, "");
+    machine.run("echo >>night.jsonl; gputop list --replay night.jsonl").fails(0, "damaged line");
+}
+
+#[test]
 fn schema_1_opens_whole() {
     let (machine, stored) = (Machine::bare(), include_str!("../stored/recording-1.jsonl"));
     machine.write("old.jsonl", stored);

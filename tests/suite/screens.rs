@@ -38,6 +38,11 @@ fn screen(stage: &mut Stage, size: (u16, u16)) -> String {
     terminal.screen().rows(0, size.0).map(|row| row.trim_end().to_owned()).join("\n")
 }
 
+/// A question that needs the whole screen takes the header's place.
+fn is_whole(screen: &str) -> bool {
+    screen.starts_with(" gputop") || screen.ends_with("y yes · n no")
+}
+
 #[test]
 fn each_scenario_fits_80x24() {
     for name in ["h100", "nvswitch", "quadro-and-teslas", "dual-board", "mig"] {
@@ -61,7 +66,8 @@ fn each_view() {
         ("users", "U", SMALL),
         ("help", "?", (140, 44)),
         ("test-menu", "t", SMALL),
-        ("signal", "x\r", SMALL),
+        ("signal", "jx\r", SMALL),
+        ("tiny-signal", "jx\r", (20, 5)),
         ("zoomed", "j]]]]", (100, 30)),
     ] {
         let mut stage = workstation();
@@ -151,10 +157,7 @@ fn every_view_survives_every_size_and_count() {
         stage.press(keys);
         sizes.clone().for_each(|size| _ = stage.paint(size));
         for size in [(20, 5), (184, 39), (400, 120)] {
-            assert!(
-                screen(&mut stage, size).starts_with(" gputop"),
-                "{count} GPUs, {keys:?}, {size:?}"
-            );
+            assert!(is_whole(&screen(&mut stage, size)), "{count} GPUs, {keys:?}, {size:?}");
         }
     }
 }
@@ -170,6 +173,6 @@ proptest! {
             stage.press(&key.to_string());
             stage.paint(size);
         }
-        prop_assert!(screen(&mut stage, size).starts_with(" gputop"));
+        prop_assert!(is_whole(&screen(&mut stage, size)));
     }
 }

@@ -20,7 +20,9 @@ fn pins_keep_their_order_masks_remove_and_reset_leaves_the_environment_alone() {
         ("mask display", "1,2,3,4"),
         ("pin 3, 1", "3,1"),
         ("pin 00000000:05:00.0", "3,1,4"),
-        ("mask GPU-a1", "3,4"),
+        ("pin 3", "3,1,4"),
+        ("pin 4 3", "4,1,3"),
+        ("mask GPU-a1", "4,3"),
         ("reset 3-4", "2,3,4"),
         ("reset", "unset"),
     ] {
@@ -146,4 +148,6 @@ fn settings_read_as_saved_on_windows_and_a_typo_gets_its_line() {
     machine
         .run("gputop list")
         .fails(2, "line 2: unknown key `intervall`; did you mean `interval`?");
+    machine.run("gputop pin 0").ok();
+    assert_eq!(exported(&machine), "0", "a mistake in the looks takes no GPU away");
 }

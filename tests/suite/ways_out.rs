@@ -90,9 +90,13 @@ fn suspending_and_resuming() {
     terminal.press("gputop\r").wait_for("Limits").press("\x1a");
     assert!(terminal.wait_for("Stopped").is_restored());
     terminal.press("fg\r").wait_for("Limits").press("?").wait_for("╭ Help").press("q");
+    terminal.wait_until("the shell", |terminal| terminal.is_restored());
     terminal
-        .wait_until("the shell", |terminal| terminal.is_restored())
-        .press("exit\r")
-        .wait_for_exit();
+        .press("printf '\\033[2J'; gputop\r")
+        .wait_for("Limits")
+        .press("\x1a")
+        .wait_for("Stopped");
+    terminal.press("kill %%\r").wait_until("only the shell", |_| machine.processes().len() == 1);
+    terminal.press("exit\r").wait_for_exit();
     machine.wait_until_nothing_runs();
 }

@@ -12,7 +12,7 @@ use nvml_wrapper::{Device, GpmSample, gpm};
 use super::raw::{self, Buffers};
 use super::reading;
 use crate::model::units::MIB;
-use crate::model::{Metric, Missing, Readings, Sample, Samples};
+use crate::model::{Metric, Missing, Readings, Sample, Samples, Unit};
 use crate::source::schedule::{Every, Query, Rate, SLOW_PERIOD};
 
 const GPM: [(Metric, GpmMetricId, f64); 8] = [
@@ -129,14 +129,16 @@ impl Backlog {
         let is_first = !std::mem::replace(&mut self.started, true);
         let load = (self.every.is_due(SLOW_PERIOD) && has_job) || is_first || query.fine;
         let power = query.focused && !std::mem::replace(&mut self.was_focused, true) || query.fine;
-        let mut fetch = |wanted: bool, kind: Sampling, slot: usize, scale: f32| {
+        let mut fetch = |wanted: bool, kind: Sampling, slot: usize, unit: Unit, scale: f32| {
             let now = now_us();
             let since = self.newest[slot].min(now);
             let mut samples = wanted
                 .then(|| buffers.samples(device, kind.as_c(), since).ok())
                 .flatten()
                 .unwrap_or_default();
-            samples.retain(|&(time, _)| time > since);
+            samples.retain(|&(time, value)| {
+                time > since && unit.is_possible((value as f32 / scale).into())
+            });
             samples.sort_unstable();
             self.newest[slot] = samples.last().map_or(since, |&(time, _)| time);
             let age_ms = |time: u64| u32::try_from(now.saturating_sub(time) / 1000).ok();
@@ -146,8 +148,8 @@ impl Backlog {
                 .collect()
         };
         Samples {
-            utilization_percent: fetch(load, Sampling::GpuUtilization, 0, 1.0),
-            power_watts: fetch(power, Sampling::Power, 1, 1000.0),
+            utilization_percent: fetch(load, Sampling::GpuUtilization, 0, Unit::Percent, 1.0),
+            power_watts: fetch(power, Sampling::Power, 1, Unit::Watts, 1000.0),
         }
     }
 }

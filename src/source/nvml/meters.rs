@@ -84,7 +84,7 @@ pub fn memory(device: &Device<'_>) -> Result<Memory, NvmlError> {
         Ok(v2) => Memory {
             kind: MemoryKind::Dedicated,
             total: v2.total,
-            // The header allows `used` to include the reservation; the sum tells.
+            // Where the sum leaves no room for the reservation, `used` includes it.
             used: if v2.used.saturating_add(v2.free) == v2.total {
                 v2.used.saturating_sub(v2.reserved)
             } else {

@@ -8,11 +8,12 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, EventSet, Nvml};
 
 use super::activity::{Activity, Backlog};
-use super::processes::Processes;
+use super::processes::{List, Processes};
 use super::raw::{self, Buffers};
 use super::{meters, missing};
 use crate::model::{
-    Gpu, GpuId, GpuState, MemoryKind, Metric, MigInstance, Missing, ProcessGap, Readings, Vendor,
+    Gpu, GpuId, GpuState, MemoryKind, Metric, MigInstance, Missing, Process, ProcessGap, Readings,
+    Vendor,
 };
 use crate::source::pci;
 use crate::source::power::{self, Nap, PowerState};
@@ -151,6 +152,12 @@ impl Open<'_> {
     fn read_memory(&self, gpu: &mut Gpu) -> Result<(), NvmlError> {
         let memory = match meters::memory(&self.device) {
             Err(lost @ (NvmlError::GpuLost | NvmlError::ResetRequired)) => return Err(lost),
+            // Older drivers give this for every call about a GPU that has fallen off the bus.
+            Err(NvmlError::Unknown)
+                if matches!(self.device.utilization_rates(), Err(NvmlError::Unknown)) =>
+            {
+                return Err(NvmlError::Unknown);
+            }
             other => other.map_err(|error| missing(&error)),
         };
         gpu.memory_kind = match &memory {
@@ -172,34 +179,39 @@ impl Open<'_> {
 
     fn read_processes(&mut self, gpu: &mut Gpu, query: Query) {
         let mut list = Processes::list(&self.device, &mut self.buffers);
-        if let Some(instances) = &mut gpu.mig {
-            // The parent may refuse what each instance will tell.
-            let mut found = Vec::new();
-            instances.clear();
-            for index in 0..self.device.mig_device_count().unwrap_or(0) {
-                let Ok(handle) = self.device.mig_device_by_index(index) else { continue };
-                instances.extend(describe_instance(index, &handle));
-                let id = raw::gpu_instance_id(&handle).ok();
-                let own = match &list {
-                    Ok(all) => {
-                        all.iter().filter(|process| process.mig_index == id).cloned().collect()
-                    }
-                    Err(_) => Processes::list(&handle, &mut self.buffers).unwrap_or_default(),
-                };
-                found.extend(
-                    own.into_iter()
-                        .map(|process| crate::model::Process { mig_index: Some(index), ..process }),
-                );
-            }
-            list = Ok(found);
-        } else {
-            list.iter_mut().flatten().for_each(|process| process.mig_index = None);
+        match &mut gpu.mig {
+            Some(instances) => list = self.read_instances(instances, list),
+            None => list.processes.iter_mut().for_each(|process| process.mig_index = None),
         }
-        gpu.processes_gap = list.as_ref().err().map(|&reason| ProcessGap::Unavailable(reason));
-        gpu.processes = list.unwrap_or_default();
+        (gpu.processes, gpu.processes_gap) = (list.processes, list.gap);
         if gpu.mig.is_none() {
             self.processes.add_loads(&mut gpu.processes, &self.device, &mut self.buffers, query);
         }
+    }
+
+    /// The parent may refuse what each instance will tell.
+    fn read_instances(&mut self, instances: &mut Vec<MigInstance>, parents: List) -> List {
+        let mut all = List::default();
+        instances.clear();
+        for index in 0..self.device.mig_device_count().unwrap_or(0) {
+            let Ok(handle) = self.device.mig_device_by_index(index) else { continue };
+            instances.extend(describe_instance(index, &handle));
+            let id = raw::gpu_instance_id(&handle).ok();
+            let own = match parents.gap {
+                Some(_) => Processes::list(&handle, &mut self.buffers),
+                None => {
+                    let own = parents.processes.iter().filter(|process| process.mig_index == id);
+                    List { processes: own.cloned().collect(), gap: None }
+                }
+            };
+            all.gap = all.gap.or(own.gap);
+            all.processes.extend(
+                own.processes
+                    .into_iter()
+                    .map(|process| Process { mig_index: Some(index), ..process }),
+            );
+        }
+        all
     }
 
     fn drain_xids(&mut self) -> Vec<u64> {

@@ -7,11 +7,17 @@ use nvml_wrapper::Device;
 
 use super::raw::Buffers;
 use super::reading;
-use crate::model::{Missing, Process, Reading, Role, Unit};
+use crate::model::{Missing, Process, ProcessGap, Role, Unit};
 use crate::source::schedule::{Depth, Every, Query};
 
 /// Linux hands out no higher pid.
 const PID_LIMIT: u32 = 1 << 22;
+
+#[derive(Default)]
+pub struct List {
+    pub processes: Vec<Process>,
+    pub gap: Option<ProcessGap>,
+}
 
 #[derive(Default)]
 pub struct Processes {
@@ -22,13 +28,24 @@ pub struct Processes {
 
 impl Processes {
     /// The GPU instance id of each record is left in `mig_index`, for the caller to translate.
-    pub fn list(device: &Device<'_>, buffers: &mut Buffers) -> Reading<Vec<Process>> {
-        let mut found = BTreeMap::<u32, Process>::new();
+    pub fn list(device: &Device<'_>, buffers: &mut Buffers) -> List {
+        let (mut found, mut gap) = (BTreeMap::<u32, Process>::new(), None);
         for role in [Role::Compute, Role::Graphics, Role::Mps] {
-            let records = match reading(buffers.processes(device, role)) {
-                Ok((words, count)) => decode(words, count, role).ok_or(Missing::Failed)?,
-                Err(reason) if role == Role::Compute => return Err(reason),
-                Err(_) => continue,
+            let raw = reading(buffers.processes(device, role));
+            let records = match raw
+                .and_then(|(words, count)| decode(words, count, role).ok_or(Missing::Failed))
+            {
+                Ok(records) => records,
+                Err(reason) if role == Role::Compute => {
+                    return List {
+                        processes: Vec::new(),
+                        gap: Some(ProcessGap::Unavailable(reason)),
+                    };
+                }
+                Err(reason) => {
+                    gap = gap.or((reason != Missing::Unsupported).then_some(ProcessGap::SomeRoles));
+                    continue;
+                }
             };
             for process in records {
                 // Every list repeats the process's whole memory, so the figures are not added.
@@ -39,7 +56,7 @@ impl Processes {
                 found.entry(process.pid).and_modify(merge).or_insert(process);
             }
         }
-        Ok(found.into_values().collect())
+        List { processes: found.into_values().collect(), gap }
     }
 
     /// This call costs more than all the live readings together, so it is made every second

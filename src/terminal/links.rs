@@ -1,0 +1,89 @@
+//! The collectors, recordings and tests that send the dashboard its messages.
+
+use std::io::{Read, Seek};
+use std::sync::mpsc::Sender;
+
+use anyhow::Result;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use super::tasks;
+use crate::app::{App, HostIndex, Message};
+use crate::feed::live::{self, Control};
+use crate::feed::player::{self, Cue};
+use crate::feed::recorder::Recorder;
+use crate::feed::recording::Recording;
+use crate::feed::{Origin, demo};
+
+/// Where a dashboard's snapshots come from.
+pub enum Feed {
+    Live(Vec<Origin>, Option<Recorder>),
+    Replay(Recording<std::fs::File>),
+    Demo,
+}
+
+/// Dropping it ends them all.
+pub struct Links {
+    sender: mpsc::Sender<Message>,
+    hosts: Vec<(Origin, mpsc::UnboundedSender<Control>)>,
+    cues: Option<Sender<Cue>>,
+    pub recorder: Option<Recorder>,
+    tests: JoinSet<()>,
+}
+
+impl Links {
+    pub fn open(app: &App, feed: Feed) -> Result<(Self, mpsc::Receiver<Message>)> {
+        let (sender, messages) = mpsc::channel(4);
+        let mut links =
+            Self { sender, hosts: Vec::new(), cues: None, recorder: None, tests: JoinSet::new() };
+        match feed {
+            Feed::Live(origins, recorder) => {
+                links.recorder = recorder;
+                for (host, origin) in origins.into_iter().enumerate() {
+                    let wrap = move |update| Message::Feed(host, update);
+                    let controls =
+                        live::follow(origin.clone(), app.demand(host), links.sender.clone(), wrap);
+                    links.hosts.push((origin, controls));
+                }
+            }
+            Feed::Replay(recording) => links.play(recording, false),
+            Feed::Demo => links.play(demo::recording()?, true),
+        }
+        Ok((links, messages))
+    }
+
+    fn play(&mut self, recording: Recording<impl Read + Seek + Send + 'static>, repeat: bool) {
+        let sender = self.sender.clone();
+        let send = move |played| sender.blocking_send(Message::Played(played)).is_ok();
+        self.cues = Some(player::play(recording, repeat, send));
+    }
+
+    pub fn origin(&self, host: HostIndex) -> Origin {
+        self.hosts[host].0.clone()
+    }
+
+    pub fn control(&self, host: HostIndex, control: Control) {
+        let _ = self.hosts[host].1.send(control);
+    }
+
+    pub fn cue(&self, cue: Cue) {
+        self.cues.iter().for_each(|cues| _ = cues.send(cue));
+    }
+
+    pub fn start_tests(&mut self, host: HostIndex, arguments: Vec<String>) {
+        self.stop_tests();
+        self.tests.spawn(tasks::test(self.origin(host), arguments, self.sender.clone()));
+    }
+
+    pub fn stop_tests(&mut self) {
+        self.tests = JoinSet::new();
+    }
+
+    pub fn diagnose(&self, host: HostIndex) {
+        let (origin, sender) = (self.origin(host), self.sender.clone());
+        tokio::spawn(async move {
+            let diagnosis = live::diagnose(&origin).await.map_err(Into::into);
+            sender.send(Message::Diagnosed(host, diagnosis)).await.ok();
+        });
+    }
+}
