@@ -45,9 +45,9 @@ fn identity(snapshot: &Snapshot) -> Vec<String> {
         let opencl = or_dash(Some(opencl).filter(|all| !all.is_empty()));
         let uuid = or_dash(Some(&gpu.id).filter(|id| id.is_uuid()));
         let (index, name) = (gpu.index, gpu.short_name());
-        format!("{index}\t{}\t{opencl}\t{}\t{uuid}\t{name}", or_dash(ordinal), or_dash(gpu.pci))
+        format!("{index}\t{name}\t{}\t{opencl}\t{}\t{uuid}", or_dash(ordinal), or_dash(gpu.pci))
     };
-    titled("GPU\tORDINAL\tOPENCL\tPCI\tUUID\tNAME", snapshot.gpus.iter().map(row))
+    titled("GPU\tNAME\tORDINAL\tOPENCL\tPCI\tUUID", snapshot.gpus.iter().map(row))
 }
 
 fn links(snapshot: &Snapshot) -> Vec<String> {

@@ -20,7 +20,7 @@ const COLUMNS: [(&str, Sizing, u8); 8] = [
     ("HOST", Sizing::Text(12), 9),
     ("LOAD", Sizing::Text(8), 5),
     ("FREE", Sizing::Number(4), 8),
-    ("FREE GPUS", Sizing::Text(9), 4),
+    ("WHICH", Sizing::Text(7), 4),
     ("EACH", Sizing::Number(5), 6),
     ("MEMORY", Sizing::Number(9), 1),
     ("MODEL", Sizing::Text(11), 2),

@@ -11,7 +11,7 @@ use crate::model::Metric;
 
 const MARKS: [(&str, &str); 8] = [
     ("P1", "Pinned first: programs see only pinned GPUs, in this order"),
-    ("✕", "Masked: compute programs that start now do not see it. Programs that draw still do"),
+    ("✕", "Masked: new compute programs do not see it"),
     ("⊘", "Beyond the inherited mask, which gputop never widens"),
     ("C G C+G M+C", "A process computes, draws, does both, or is an MPS client"),
     ("WDOG", "Whether the driver ends kernels that run too long"),
@@ -23,7 +23,7 @@ const MARKS: [(&str, &str); 8] = [
 pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
     let mut document = Document::new(canvas, area).in_columns(66);
     let term =
-        |term: &str| vec![Span::styled(format!("  {term:<16}"), canvas.palette.accent.bold())];
+        |term: &str| vec![Span::styled(format!("  {term:<17}"), canvas.palette.accent.bold())];
     for (scope, bindings) in &BINDINGS.iter().chunk_by(|binding| binding.scope) {
         document.heading(&scope.to_string());
         bindings.for_each(|binding| document.hang(term(&binding.spelling()), binding.help));

@@ -3,11 +3,13 @@
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Paragraph, Widget};
+use textwrap::{Options, WordSplitter};
 
 use super::canvas::{Canvas, take_left};
 use super::palette::Palette;
 
 const FRAME_WIDTH: u16 = 4;
+const GUTTER: usize = 3;
 /// Narrower than this, words would wrap a few letters at a time.
 const NARROWEST_WRAP: usize = 16;
 
@@ -48,8 +50,12 @@ impl Document {
     pub fn hang(&mut self, lead: Vec<Span<'static>>, words: &str) {
         let mut line = Line::from(lead);
         let indent = line.width();
-        let room = usize::from(self.column_width() - self.column_width().min(self.columns - 1));
-        for part in textwrap::wrap(words, room.saturating_sub(indent).max(NARROWEST_WRAP)) {
+        let gutter = if self.columns > 1 { GUTTER } else { 0 };
+        let room = usize::from(self.column_width()).saturating_sub(gutter + indent);
+        // A command that is broken at a hyphen cannot be copied.
+        let wrapping =
+            Options::new(room.max(NARROWEST_WRAP)).word_splitter(WordSplitter::NoHyphenation);
+        for part in textwrap::wrap(words, wrapping) {
             line.push_span(part.into_owned());
             self.lines.push(std::mem::replace(&mut line, " ".repeat(indent).into()));
         }

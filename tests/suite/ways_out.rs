@@ -90,7 +90,9 @@ fn suspending_and_resuming() {
     terminal.press("gputop\r").wait_for("Limits").press("\x1a");
     assert!(terminal.wait_for("Stopped").is_restored());
     terminal.press("fg\r").wait_for("Limits").press("?").wait_for("╭ Help").press("q");
-    terminal.wait_until("the shell", |terminal| terminal.is_restored());
+    terminal.wait_until("the shell", |terminal| {
+        terminal.is_restored() && machine.processes().len() == 1
+    });
     terminal
         .press("printf '\\033[2J'; gputop\r")
         .wait_for("Limits")
