@@ -12,6 +12,9 @@ use tokio::process::Command;
 
 use crate::model::Text;
 
+/// How `gputop run` ends when it starts no command, as `env` does.
+pub const REFUSED: u8 = 125;
+
 /// Runs this very binary, even after an upgrade has replaced its file.
 pub fn this_program(arguments: &[&str]) -> Command {
     let mut command = Command::new("/proc/self/exe");

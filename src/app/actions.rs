@@ -10,6 +10,7 @@ use super::processes::ProcessList;
 use super::{App, Effect, Inspected, Mode, Pane, View, Zoom};
 use crate::feed::live::Control;
 use crate::feed::player::Cue;
+use crate::model::Standing;
 use crate::protocol::Request;
 
 const SIDEWAYS_COLUMNS: isize = 12;
@@ -78,8 +79,8 @@ impl App {
             }
             Action::Pause => self.toggle_pause(),
             Action::Pace(steps) => self.change_pace(steps > 0),
-            Action::Mask => self.toggle_mask(),
-            Action::Pin => self.toggle_pin(),
+            Action::Mask => self.toggle_under_cursor(Standing::Masked),
+            Action::Pin => self.toggle_under_cursor(Standing::Pinned),
             Action::MaskIndex(index) => self.toggle_mask_of(index),
             Action::MaskDisplay => self.mask_display(),
             Action::Reset => self.reset_selection(),

@@ -58,9 +58,8 @@ impl App {
             let mut confirmation = None;
             // A copy needs two GPUs, so it takes the selection's free ones.
             if tests != [Test::P2p] {
-                let has_lasting_name = gpu.id.is_uuid() || gpu.pci.is_some();
                 let name =
-                    if has_lasting_name { gpu.id.to_string() } else { gpu.index.to_string() };
+                    if gpu.is_identified() { gpu.id.to_string() } else { gpu.index.to_string() };
                 arguments.extend(["--gpu".into(), name]);
                 confirmation = tests.iter().find_map(|test| test.concern(gpu)).map(|concern| {
                     arguments.push("--force".into());

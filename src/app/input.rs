@@ -59,11 +59,9 @@ impl App {
             (_, Some(_)) => self.dialog = None,
             (Some(Target::Pane(pane)), _) => self.focus(pane),
             (Some(Target::Row(pane, row)), _) => self.click_row(pane, row),
-            (Some(Target::Sort(column)), _) => {
-                let list = &mut self.processes;
+            (Some(Target::Sort(column)), _) => self.rearrange(|list| {
                 (list.reversed, list.sort) = (list.sort == column && !list.reversed, column);
-                self.refresh_processes();
-            }
+            }),
             (Some(Target::Hint(action)), _) => self.act(action),
             (None, _) => {}
         }

@@ -220,7 +220,8 @@ impl App {
 
     /// Whether the screen changes with time alone.
     pub fn needs_ticks(&self) -> bool {
-        self.notice.is_some() || self.hosts.iter().any(|host| host.down.is_some())
+        self.notice.as_ref().is_some_and(|notice| !notice.is_error)
+            || self.hosts.iter().any(|host| host.down.is_some())
     }
 
     pub fn has_requests_in_flight(&self) -> bool {

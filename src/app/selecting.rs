@@ -16,14 +16,10 @@ use crate::select::shell::Shell;
 type Edit = Result<(Change, String)>;
 
 impl App {
-    pub(super) fn toggle_mask(&mut self) {
-        let edit = self.device().map(|device| toggle(device, Standing::Masked));
-        edit.into_iter().for_each(|edit| self.edit(edit));
-    }
-
-    pub(super) fn toggle_pin(&mut self) {
-        let edit = self.device().map(|device| toggle(device, Standing::Pinned));
-        edit.into_iter().for_each(|edit| self.edit(edit));
+    pub(super) fn toggle_under_cursor(&mut self, standing: Standing) {
+        if let Some(device) = self.device() {
+            self.edit(toggle(device, standing));
+        }
     }
 
     pub(super) fn toggle_mask_of(&mut self, index: u32) {

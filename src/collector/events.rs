@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::model::{
-    Event, EventKind, Gpu, GpuState, Metric, Process, ProcessGap, Readings, Snapshot, Throttle,
-    describe_xid,
+    Event, EventKind, Gpu, GpuState, Metric, Process, Readings, Snapshot, Throttle, describe_xid,
 };
 
 /// A GPU at its power limit flickers in and out of it.
@@ -87,7 +86,7 @@ impl Memory {
     }
 
     fn job_changes(&mut self, gpu: &Gpu) -> Vec<String> {
-        if matches!(gpu.processes_gap, Some(ProcessGap::Unavailable(_))) {
+        if !gpu.has_process_list() {
             return Vec::new();
         }
         let mut changes = Vec::new();

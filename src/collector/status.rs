@@ -14,7 +14,6 @@ const WINDOW_MS: i64 = 20_000;
 const IDLE_AFTER_MS: i64 = 8_000;
 const WORKING_PERCENT: f32 = 3.0;
 const DROPOUTS_WHEN_STARVED: usize = 3;
-const FULL_SHARE: f64 = 0.95;
 
 #[derive(Default)]
 pub struct Statuses(HashMap<GpuId, Load>);
@@ -137,7 +136,7 @@ fn activity(gpu: &Gpu, load: &Load, now: i64) -> (Status, String) {
     let full = gpu
         .readings
         .share(Metric::MemoryUsed, Metric::MemoryTotal)
-        .is_some_and(|share| share >= FULL_SHARE);
+        .is_some_and(|share| share >= Status::FULL_SHARE);
     if dropouts >= DROPOUTS_WHEN_STARVED {
         (
             Status::Starved,

@@ -11,6 +11,7 @@ use indicatif::ProgressBar;
 use itertools::Itertools;
 
 use super::{Place, block_on, choose, env, say};
+use crate::helper::REFUSED;
 use crate::model::units::{parse_size, span};
 use crate::model::{Snapshot, Text, Variables};
 use crate::protocol::{Demand, Purpose};
@@ -24,7 +25,6 @@ use crate::select::rank::Rank;
 use crate::select::target;
 
 // As `env` has them.
-const REFUSED: u8 = 125;
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
@@ -133,6 +133,7 @@ impl Args {
         let purpose = if self.picks() { Purpose::Pick } else { choose::purpose_for(&self.gpu) };
         let demand = Demand { topology: self.count > Some(1), ..Demand::new(purpose) };
         let (mut snapshot, mut collector) = place.connect(demand).await?;
+        env::require_settings(&snapshot)?;
         let (claims, started, status) =
             (Claims::open_for_exec()?, Instant::now(), ProgressBar::new_spinner());
         let mut last_reason = String::new();
@@ -168,7 +169,6 @@ impl Args {
         // Another run may have claimed a GPU since the snapshot was taken.
         claims.refresh(&mut snapshot.gpus);
         plan::require_inventory(snapshot)?;
-        env::require_settings(snapshot)?;
         let Plan { devices, mut notices } = match &self.gpu[..] {
             [] => Plan::of(snapshot)?,
             names => Plan::naming(snapshot, &target::resolve(names, &snapshot.gpus)?)?,

@@ -13,7 +13,6 @@ use itertools::Itertools;
 use super::{BadUsage, Place, exit_code, list, print_json, print_lines, say};
 use crate::helper;
 use crate::kernel::TensorPath;
-use crate::model::units::span;
 use crate::model::{Outcome, Progress, Test, TestNews, Text, Verdict};
 use crate::protocol::{Demand, Purpose};
 use crate::prove::{self, Plan, Subject};
@@ -163,9 +162,8 @@ impl Printer<'_> {
                     .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar())),
             )
         });
-        let left = progress.seconds_left.map(|seconds| format!("{} left  ", span(seconds)));
         bar.set_prefix(format!("GPU {:<4} {:<9}", progress.gpu, progress.running));
-        bar.set_message(format!("{}{}", left.unwrap_or_default(), progress.note));
+        bar.set_message(progress.remarks());
         bar.set_position((1000.0 * progress.done) as u64);
     }
 

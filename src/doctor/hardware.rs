@@ -76,7 +76,6 @@ fn libraries(evidence: &Evidence, found: &mut Findings) {
             (SourceName::Nvml, SourceState::Failed) if mismatched => "nvml-mismatch",
             (SourceName::Nvml, SourceState::Absent) if has_nvidia => "nvml-missing",
             (SourceName::Nvml, SourceState::Failed) => "nvml-failed",
-            (SourceName::Drm, SourceState::Failed) => "drm-failed",
             _ => continue,
         };
         found.add(Error, id, source.describe(), source.remedy.clone().unwrap_or_default());

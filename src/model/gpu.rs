@@ -81,6 +81,16 @@ impl Gpu {
                 && self.processes.iter().any(Process::is_display_server))
     }
 
+    /// False where an empty list means "not known"; a partial list counts.
+    pub fn has_process_list(&self) -> bool {
+        !matches!(self.processes_gap, Some(ProcessGap::Unavailable(_)))
+    }
+
+    /// Whether it has a name that finds it again, whatever its index becomes.
+    pub fn is_identified(&self) -> bool {
+        self.id.is_uuid() || self.pci.is_some()
+    }
+
     pub fn compute_processes(&self) -> impl Iterator<Item = &Process> {
         self.processes.iter().filter(|process| process.role.computes())
     }
@@ -101,7 +111,7 @@ impl Gpu {
     pub fn is_free(&self) -> bool {
         self.is_usable()
             && self.claim.is_none()
-            && !matches!(self.processes_gap, Some(ProcessGap::Unavailable(_)))
+            && self.has_process_list()
             && self.compute_processes().next().is_none()
             && self.hidden_memory().is_none()
     }

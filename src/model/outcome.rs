@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumMessage, EnumString, VariantArray};
 
+use super::units::span;
 use super::{Gpu, Process, Text};
 
 #[derive(
@@ -164,6 +165,14 @@ pub struct Progress {
     pub done: f32,
     pub seconds_left: Option<u64>,
     pub note: Text,
+}
+
+impl Progress {
+    /// The time left and the note, in one line.
+    pub fn remarks(&self) -> String {
+        let left = self.seconds_left.map(|seconds| format!("{} left  ", span(seconds)));
+        left.unwrap_or_default() + &self.note
+    }
 }
 
 /// A line of `gputop test --json`.

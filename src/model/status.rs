@@ -34,6 +34,9 @@ pub enum Status {
 }
 
 impl Status {
+    /// The share of memory in use from which a GPU counts as full.
+    pub const FULL_SHARE: f64 = 0.95;
+
     /// Whether a GPU that works may give wrong or slow results.
     pub fn is_fault(self) -> bool {
         matches!(self, Self::MemoryErrors | Self::Thermal | Self::Slowdown)

@@ -10,7 +10,7 @@ use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use crate::model::{Gpu, GpuState, Metric, ProcessGap, Snapshot, SourceState, Throttle};
+use crate::model::{Gpu, GpuState, Metric, Snapshot, SourceState, Throttle};
 
 /// Only this many users of each GPU get a series: those that hold the most memory.
 const MOST_USERS: usize = 16;
@@ -113,8 +113,7 @@ impl Collector for Scrape {
         family(out, "gputop_gpu_up", "Whether the GPU is neither lost nor hung", up)?;
         let status = gpus().map(|gpu| of(gpu, [("status", gpu.status.to_string())], 1));
         family(out, "gputop_gpu_status", "What the GPU is doing, in a word", status)?;
-        let listed =
-            gpus().filter(|gpu| !matches!(gpu.processes_gap, Some(ProcessGap::Unavailable(_))));
+        let listed = gpus().filter(|gpu| gpu.has_process_list());
         let counts = listed.map(|gpu| of(gpu, [], gpu.processes.len() as f64));
         family(out, "gputop_gpu_processes", "Visible processes on the GPU", counts)?;
         family(

@@ -157,7 +157,7 @@ pub fn ensure_governed(device: Device<'_>) -> Result<()> {
     );
     // Nothing saved about it would find it again.
     ensure!(
-        device.gpu.id.is_uuid() || device.gpu.pci.is_some(),
+        device.gpu.is_identified(),
         "GPU {device} is {} and has not said who it is",
         device.gpu.state
     );

@@ -10,13 +10,13 @@ use tokio::sync::mpsc::Sender;
 
 use crate::app::Message;
 use crate::feed::{Connection, Origin};
+use crate::helper::REFUSED;
 use crate::model::{TestNews, Text};
 
 /// Runs the user's shell, with or without a command.
 const OWN_SHELL: &str = r#"exec "${SHELL:-sh}" "$@""#;
 /// Keeps a command's output, or the refusal of `gputop run`, on screen until it has been read.
 const PAUSE: &str = r#"printf '\nPress Enter to return to gputop. '; read -r line"#;
-const REFUSED: i32 = 125;
 
 /// Dropping it ends the tests.
 pub async fn test(origin: Origin, arguments: Vec<String>, messages: Sender<Message>) {
@@ -43,7 +43,7 @@ pub async fn run(origin: Origin, command: Option<String>) -> Result<()> {
     let mut arguments = vec!["run", "--", "sh", "-c", OWN_SHELL, "sh"];
     arguments.extend(command.iter().flat_map(|command| ["-c", command]));
     let status = origin.interactive(&arguments).status().await?;
-    if command.is_some() || status.code() == Some(REFUSED) {
+    if command.is_some() || status.code() == Some(REFUSED.into()) {
         Command::new("sh").args(["-c", PAUSE]).kill_on_drop(true).status().await?;
     }
     Ok(())

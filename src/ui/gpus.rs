@@ -16,8 +16,6 @@ use crate::select::device::{Device, ranges};
 use crate::select::plan;
 use crate::settings::GpuColumn;
 
-const NEARLY_FULL: f64 = 0.95;
-
 /// The index, which is always there, is `None`.
 type Key = Option<GpuColumn>;
 
@@ -94,7 +92,8 @@ pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect) -> String {
     }
     for (row, place) in table.cells(Some(GpuColumn::Meter)) {
         let share = memory_share(devices[row]);
-        let style = if share >= Some(NEARLY_FULL) { palette.warning } else { palette.memory };
+        let style =
+            if share >= Some(Status::FULL_SHARE) { palette.warning } else { palette.memory };
         graph::meter(canvas, place, share, style);
     }
     for (row, place) in [None, Some(GpuColumn::Name)].into_iter().flat_map(|key| table.cells(key)) {

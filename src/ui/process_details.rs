@@ -7,7 +7,7 @@ use super::charts::{self, Chart};
 use super::page::Document;
 use crate::app::Inspected;
 use crate::model::units::{or_dash, span};
-use crate::model::{Gpu, Metric, ProcessGap, Unit, Usage};
+use crate::model::{Metric, Unit, Usage};
 
 pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect) {
     let (host, units) = (canvas.app.host(), canvas.units);
@@ -20,8 +20,7 @@ pub fn draw(canvas: &mut Canvas<'_>, mut area: Rect) {
     let mut document = Document::new(canvas, area);
     let found = inspected.found.as_ref().and_then(|found| found.as_ref().ok());
     let Some(usage) = usage else {
-        let is_unlisted = |gpu: &Gpu| matches!(gpu.processes_gap, Some(ProcessGap::Unavailable(_)));
-        document.paragraph(match host.snapshot.gpus.iter().any(is_unlisted) {
+        document.paragraph(match host.snapshot.gpus.iter().any(|gpu| !gpu.has_process_list()) {
             true => "Not known: a GPU is not answering.",
             false => "It has ended, or no longer uses a GPU.",
         });

@@ -6,7 +6,6 @@ use ratatui::text::{Line, Span};
 use super::canvas::Canvas;
 use super::page::Document;
 use crate::app::App;
-use crate::model::units::span;
 use crate::model::{Outcome, Progress};
 
 const BAR_CELLS: usize = 14;
@@ -57,8 +56,7 @@ fn lines(canvas: &Canvas<'_>) -> Vec<(Vec<Span<'static>>, String)> {
             Span::styled("■".repeat(done), palette.load),
             Span::styled("·".repeat(BAR_CELLS - done) + " ", palette.border),
         ];
-        let left = progress.seconds_left.map(|seconds| format!("{} left  ", span(seconds)));
-        (lead, left.unwrap_or_default() + &progress.note)
+        (lead, progress.remarks())
     };
     let last = match (&tests.progress, &tests.failure) {
         (Some(progress), _) => Some(running(progress)),

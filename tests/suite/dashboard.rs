@@ -152,8 +152,7 @@ fn details_show_gpu_variables_and_the_rest_only_on_request() {
 #[test]
 fn detail_that_is_not_on_screen_is_not_polled_and_a_pause_releases_the_driver() {
     let mut machine = Machine::named("nvswitch");
-    let log = machine.path("calls");
-    machine.change(|scenario| scenario.log = Some(log));
+    machine.log_calls();
     let mut terminal = machine.terminal("gputop -i 0.1");
     let count =
         |call: &str| machine.read("calls").lines().filter(|line| line.ends_with(call)).count();

@@ -126,8 +126,7 @@ fn hives_are_groups_and_masks_use_rocms_own_order() {
 #[test]
 fn a_sleeping_gpu_is_not_woken_and_an_idle_one_is_let_go() {
     let mut machine = Machine::playing("[[gpu]]");
-    let log = machine.path("calls");
-    machine.change(|scenario| scenario.log = Some(log));
+    machine.log_calls();
     let nvidia = machine.add_pci("01:00.0", NVIDIA, Some("nvidia"));
     let radeon = machine.add_radeon(0, "03:00.0") + "/device";
     for device in [&nvidia, &radeon] {

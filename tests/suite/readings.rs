@@ -225,8 +225,7 @@ fn a_stream_counts_writes_csv_and_ends_quietly_on_a_closed_pipe() {
 #[test]
 fn probes_are_cached_until_the_display_changes_and_the_doctor_always_probes() {
     let mut machine = Machine::named("h100");
-    let log = machine.path("calls");
-    machine.change(|scenario| scenario.log = Some(log));
+    machine.log_calls();
     let probes = |machine: &Machine, command: &str| {
         machine.write("calls", "");
         machine.run(command);

@@ -41,8 +41,7 @@ impl Shell {
 
 fn follows_the_dashboard(name: &str, status: &str) {
     let mut machine = Machine::named("nvswitch");
-    let log = machine.path("calls");
-    machine.change(|scenario| scenario.log = Some(log));
+    machine.log_calls();
     let mut shell = Shell::start(&machine, name);
     shell.expect("", "unset");
 

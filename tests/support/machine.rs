@@ -152,6 +152,12 @@ impl Machine {
         self.write("scenario.toml", toml::to_string(&self.scenario).unwrap());
     }
 
+    /// From now on, the drivers add each call to the file `calls`.
+    pub fn log_calls(&mut self) {
+        let log = self.path("calls");
+        self.change(|scenario| scenario.log = Some(log));
+    }
+
     /// An empty file hides any real library of that name.
     pub fn remove_library(&self, name: &str) {
         self.write(&format!("lib/{name}"), "");

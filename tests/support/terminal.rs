@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{Read, Write};
 use std::num::NonZeroU16;
+use std::os::fd::AsFd;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
@@ -24,6 +25,11 @@ fn cells(count: u16) -> NonZeroU16 {
     NonZeroU16::new(count).unwrap()
 }
 
+fn set_size(master: impl AsFd, columns: u16, rows: u16) {
+    let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
+    termios::tcsetwinsize(master, size).unwrap();
+}
+
 pub fn emulator((columns, rows): (u16, u16)) -> vt100::Parser {
     vt100::Parser::new(cells(rows), cells(columns), 0)
 }
@@ -33,11 +39,7 @@ impl Terminal {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = pty::openpt(flags).unwrap();
         pty::unlockpt(&master).unwrap();
-        termios::tcsetwinsize(
-            &master,
-            Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 },
-        )
-        .unwrap();
+        set_size(&master, columns, rows);
         let slave = || pty::ioctl_tiocgptpeer(&master, flags).unwrap();
         let mut command = machine.command("setsid");
         command.args(["--ctty", "sh", "-c", line]).stdin(slave()).stdout(slave()).stderr(slave());
@@ -73,8 +75,7 @@ impl Terminal {
 
     pub fn resize(&mut self, columns: u16, rows: u16) {
         self.parser.screen_mut().set_size(cells(rows), cells(columns));
-        let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
-        termios::tcsetwinsize(self.master.as_ref().unwrap(), size).unwrap();
+        set_size(self.master.as_ref().unwrap(), columns, rows);
     }
 
     /// Takes in what arrives first within `patience`, and says whether anything did.
