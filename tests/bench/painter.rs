@@ -1,15 +1,16 @@
-//! gputop's painter beside ratatui's own `Terminal`, on the same frames.
+//! The bytes of gputop's painter beside those of ratatui's own `Terminal`, on the same frames.
 
 use std::cell::Cell;
 use std::io::{self, Write};
 
-use gputop::dashboard::ui;
+use gputop::dashboard::ui::{self, Grid};
 use gputop::feed::demo;
 use ratatui::backend::CrosstermBackend;
+use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use ratatui::{Terminal, TerminalOptions, Viewport};
 
-use crate::measure::{median, milliseconds};
+use crate::measure::median;
 use crate::support::Stage;
 
 struct Counter<'a>(&'a Cell<usize>);
@@ -35,20 +36,21 @@ pub fn compare() {
         let mut frames = Vec::new();
         while let Some((_, snapshot)) = recording.next_frame().unwrap() {
             stage.show(0, snapshot);
-            let mut own_bytes = 0;
-            let own_ms = milliseconds(|| own_bytes = stage.paint(size).len());
-            let draw =
-                |frame: &mut ratatui::Frame<'_>| _ = ui::draw(&stage.app, frame.buffer_mut());
-            let their_ms = milliseconds(|| _ = terminal.draw(draw).unwrap());
-            frames.push([own_bytes as f64, written.take() as f64, own_ms, their_ms]);
+            let own_bytes = stage.paint(size).len();
+            terminal.draw(|frame| copy(&stage, frame.buffer_mut())).unwrap();
+            frames.push([own_bytes as f64, written.take() as f64]);
         }
-        let [own_bytes, their_bytes, own_ms, their_ms] =
-            [0, 1, 2, 3].map(|place| median(frames.iter().map(|frame| frame[place])));
-        println!(
-            "{columns}x{rows}: {own_bytes} bytes a frame against {their_bytes} ({:.2}), \
-             {own_ms:.2} ms against {their_ms:.2} ({:.2})",
-            own_bytes / their_bytes,
-            own_ms / their_ms
-        );
+        let [own, theirs] = [0, 1].map(|place| median(frames.iter().map(|frame| frame[place])));
+        println!("{columns}x{rows}: {own} bytes a frame against {theirs} ({:.2})", own / theirs);
+    }
+}
+
+fn copy(stage: &Stage, buffer: &mut Buffer) {
+    let mut grid = Grid::default();
+    grid.reset(buffer.area.width, buffer.area.height);
+    ui::draw(&stage.app, &mut grid);
+    for place in grid.area().positions() {
+        buffer[place].set_symbol(&grid.symbol(place)).set_fg(grid[place].color);
+        buffer[place].modifier = grid[place].modifier;
     }
 }

@@ -3,13 +3,13 @@
 use std::fmt::Write;
 
 use anstyle::{Effects, Style};
-use ratatui::buffer::Cell;
 use ratatui::layout::Position;
 use ratatui::style::{Color, Modifier};
 use unicode_width::UnicodeWidthStr;
 
 use super::abilities::{Abilities, ascii_for};
 use crate::dashboard::theme::Theme;
+use crate::dashboard::ui::{Cell, Grid};
 
 const EFFECTS: [(Modifier, Effects); 4] = [
     (Modifier::BOLD, Effects::BOLD),
@@ -24,14 +24,14 @@ pub struct Pen {
     text: String,
     position: Option<Position>,
     style: Style,
-    /// The last cell's colours and the terminal's nearest ones, since finding those is slow.
-    last_colors: Option<((Color, Color), Style)>,
+    /// The last cell's colour and the terminal's nearest, since finding that is slow.
+    last_color: Option<(Color, Style)>,
 }
 
 impl Pen {
     pub fn new(abilities: Abilities, theme: Theme) -> Self {
         let (text, style) = (String::new(), Style::new());
-        Self { abilities, theme, text, position: None, style, last_colors: None }
+        Self { abilities, theme, text, position: None, style, last_color: None }
     }
 
     pub fn finish(mut self) -> String {
@@ -57,22 +57,22 @@ impl Pen {
     }
 
     /// Says whether the cell covers its neighbour too.
-    pub fn put(&mut self, at: Position, cell: &Cell) -> bool {
+    pub fn put(&mut self, grid: &Grid, at: Position) -> bool {
         self.go_to(at);
-        let style = self.style_of(cell);
-        let looks_the_same = cell.symbol() == " " && is_blank_in(style) && is_blank_in(self.style);
+        let (style, symbol) = (self.style_of(grid[at]), grid.symbol(at));
+        let looks_the_same = symbol == " " && is_blank_in(style) && is_blank_in(self.style);
         if !looks_the_same {
             self.change_style(style);
         }
-        let first = cell.symbol().chars().next().unwrap_or(' ');
-        let is_ordinary = cell.symbol().is_ascii() || ascii_for(first) != '?';
-        let is_wide = self.abilities.unicode && !is_ordinary && cell.symbol().width() > 1;
+        let first = grid[at].glyph;
+        let is_ordinary = symbol.is_ascii() || ascii_for(first) != '?';
+        let is_wide = self.abilities.unicode && !is_ordinary && symbol.width() > 1;
         if is_wide {
             // A terminal that draws it narrow would leave the second cell as it was.
             self.repeat('X', 2);
         }
         match self.abilities.unicode {
-            true => self.text.push_str(cell.symbol()),
+            true => self.text.push_str(&symbol),
             false => self.text.push(if first.is_ascii() { first } else { ascii_for(first) }),
         }
         // Terminals disagree about the width of other characters, so the next move is absolute.
@@ -80,18 +80,15 @@ impl Pen {
         is_wide
     }
 
-    fn style_of(&mut self, cell: &Cell) -> Style {
-        let colors = (cell.fg, cell.bg);
-        let or = |color, themes| {
-            self.abilities.color(if color == Color::Reset { themes } else { color })
-        };
-        let style = match self.last_colors {
-            Some((last, style)) if last == colors => style,
+    fn style_of(&mut self, cell: Cell) -> Style {
+        let color = if cell.color == Color::Reset { self.theme.text } else { cell.color };
+        let style = match self.last_color {
+            Some((last, style)) if last == color => style,
             _ => Style::new()
-                .fg_color(or(cell.fg, self.theme.text))
-                .bg_color(or(cell.bg, self.theme.background)),
+                .fg_color(self.abilities.color(color))
+                .bg_color(self.abilities.color(self.theme.background)),
         };
-        self.last_colors = Some((colors, style));
+        self.last_color = Some((color, style));
         let effects = EFFECTS.iter().filter(|(modifier, _)| cell.modifier.contains(*modifier));
         style.effects(effects.fold(Effects::new(), |all, (_, one)| all | *one))
     }

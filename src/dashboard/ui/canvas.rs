@@ -1,11 +1,10 @@
 //! What every pane draws on. Nothing is ever written outside the area given.
 
-use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
-use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 
 use super::Strip;
+use super::grid::{Cell, Grid};
 use super::palette::Palette;
 use crate::dashboard::app::{App, Geometry, Target};
 use crate::model::units::Units;
@@ -14,7 +13,7 @@ pub struct Canvas<'a> {
     pub app: &'a App,
     pub palette: Palette,
     pub units: Units,
-    pub buffer: &'a mut Buffer,
+    pub grid: &'a mut Grid,
     pub geometry: Geometry,
     pub strips: Vec<Strip>,
 }
@@ -28,10 +27,10 @@ pub struct Panel {
 }
 
 impl<'a> Canvas<'a> {
-    pub fn new(app: &'a App, buffer: &'a mut Buffer) -> Self {
+    pub fn new(app: &'a App, grid: &'a mut Grid) -> Self {
         let palette = Palette::of(app.options.themes.current());
         let units = app.options.settings.units();
-        Self { app, palette, units, buffer, geometry: Geometry::default(), strips: Vec::new() }
+        Self { app, palette, units, grid, geometry: Geometry::default(), strips: Vec::new() }
     }
 
     /// Writes at the left of the first row, and returns the room that is left.
@@ -41,10 +40,10 @@ impl<'a> Canvas<'a> {
         }
         let line = text.into();
         let is_cut = line.width() > area.width.into();
-        let (mut end, _) =
-            self.buffer.set_line(area.x, area.y, &line, area.width - u16::from(is_cut));
+        let room = Rect { width: area.width - u16::from(is_cut), ..area };
+        let mut end = self.grid.write(room, &line, 0);
         if is_cut {
-            self.buffer[(end, area.y)].set_char('…');
+            self.grid[(end, area.y)] = Cell::plain('…');
             end = area.right();
         }
         Rect { x: end, width: area.right() - end, ..area }
@@ -68,19 +67,16 @@ impl<'a> Canvas<'a> {
 
     pub fn frame<'t>(&mut self, area: Rect, title: impl Into<Line<'t>>, focused: bool) -> Panel {
         let style = if focused { self.palette.accent } else { self.palette.border };
-        // ratatui's `Block` styles every cell inside too, which costs a tenth of a frame.
         let mut sides = area;
-        let ends =
-            [(take_top(&mut sides, 1), ['╭', '╮']), (take_bottom(&mut sides, 1), ['╰', '╯'])];
-        let walls = sides.rows().map(|row| (row, ['│', '│']));
-        for (row, [left, right]) in ends.into_iter().chain(walls).filter(|(row, _)| !row.is_empty())
+        let (top, bottom) = (take_top(&mut sides, 1), take_bottom(&mut sides, 1));
+        for (mut part, [left, between, right]) in
+            [(top, ['╭', '─', '╮']), (sides, ['│', ' ', '│']), (bottom, ['╰', '─', '╯'])]
         {
-            let lid = if left == '│' { 0..0 } else { row.left()..row.right() };
-            let glyphs =
-                lid.map(|x| (x, '─')).chain([(row.left(), left), (row.right() - 1, right)]);
-            glyphs.for_each(|(x, glyph)| {
-                _ = self.buffer[(x, row.y)].set_char(glyph).set_style(style)
-            });
+            self.grid.fill(take_right(&mut part, 1), Cell::styled(right, style));
+            self.grid.fill(take_left(&mut part, 1), Cell::styled(left, style));
+            if between != ' ' {
+                self.grid.fill(part, Cell::styled(between, style));
+            }
         }
         let mut edges = area.inner(Margin::new(1, 0));
         let (top, bottom) = (take_top(&mut edges, 1), take_bottom(&mut edges, 1));
@@ -103,7 +99,6 @@ impl<'a> Canvas<'a> {
             line.spans.insert(0, Span::raw(" "));
             line.spans.push(Span::raw(" "));
         }
-        line.style = Style::reset().patch(line.style);
         line
     }
 

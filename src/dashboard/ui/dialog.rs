@@ -2,9 +2,9 @@
 
 use ratatui::layout::{Constraint, Rect};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Clear, Widget};
 
 use super::canvas::{Canvas, Panel, take_bottom};
+use super::grid::Cell;
 use super::table::page_of;
 use crate::dashboard::app::Target;
 use crate::dashboard::app::dialog::{Confirmation, Dialog, Item};
@@ -23,7 +23,7 @@ pub fn draw(canvas: &mut Canvas<'_>, body: Rect) {
 fn open(canvas: &mut Canvas<'_>, body: Rect, size: (u16, usize), title: &str, keys: &str) -> Panel {
     let height = size.1.saturating_add(2).min(body.height.into()) as u16;
     let area = body.centered(Constraint::Length(size.0), Constraint::Length(height));
-    Clear.render(area, canvas.buffer);
+    canvas.grid.fill(area, Cell::BLANK);
     let frame = canvas.frame(area, title, true);
     canvas.label(frame.bottom, keys);
     frame
@@ -37,7 +37,7 @@ fn menu(canvas: &mut Canvas<'_>, body: Rect, title: &str, items: &[Item], cursor
         canvas.write(row, Line::from(vec![label, items[index].help.into()]));
         canvas.clickable(row, Target::MenuItem(index));
         if index == cursor {
-            canvas.buffer.set_style(row, canvas.palette.chosen);
+            canvas.grid.add_style(row, canvas.palette.chosen);
         }
     }
 }
@@ -63,8 +63,8 @@ fn confirm(canvas: &mut Canvas<'_>, body: Rect, Confirmation { question, facts }
 
 /// The question must be readable, whatever else is.
 fn confirm_on_whole_screen(canvas: &mut Canvas<'_>, question: &str) {
-    let mut area = canvas.buffer.area;
-    Clear.render(area, canvas.buffer);
+    let mut area = canvas.grid.area();
+    canvas.grid.fill(area, Cell::BLANK);
     canvas.write(take_bottom(&mut area, 1), CONFIRM_KEYS);
     for (line, row) in
         textwrap::wrap(question, usize::from(area.width).max(1)).into_iter().zip(area.rows())

@@ -64,7 +64,7 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
     let rows = (Pane::Hosts, app.fleet.rows.len(), app.fleet.cursor.row());
     let table = Table::draw(canvas, frame.inner, rows, columns, cells);
     if let Some((row, (_, name))) = table.row(app.fleet.cursor.row()).zip(table.columns.first()) {
-        canvas.buffer.set_style(Rect { width: name.width, ..row }, palette.chosen);
+        canvas.grid.add_style(Rect { width: name.width, ..row }, palette.chosen);
     }
     canvas.geometry.page = table.rows.len();
     let top = canvas.label_right(frame.top, canvas.muted(table.extent()));

@@ -62,7 +62,7 @@ impl Cells<'_> {
         let (canvas, gpu) = (self.canvas, device.gpu);
         let snapshot = &canvas.app.host().snapshot;
         match (column, device.part) {
-            (GpuColumn::Status, None) if canvas.buffer.area.width < 60 => {
+            (GpuColumn::Status, None) if canvas.grid.area().width < 60 => {
                 plain_status(device, canvas.palette).into()
             }
             (GpuColumn::Status, _) => status(snapshot, device, canvas.palette).into(),

@@ -125,7 +125,7 @@ pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect, said: &[GpuColumn]) -> St
         if row == cursor {
             let has_focus = app.overview.pane == Pane::Gpus;
             let style = if has_focus { palette.chosen } else { palette.strong.underlined() };
-            canvas.buffer.set_style(place, style);
+            canvas.grid.add_style(place, style);
         }
     }
     if app.overview.pane == Pane::Gpus {
@@ -137,9 +137,9 @@ pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect, said: &[GpuColumn]) -> St
 /// Trouble, which is bold, still stands out.
 fn mute(canvas: &mut Canvas<'_>, row: Rect) {
     for place in row.positions() {
-        let cell = &mut canvas.buffer[place];
-        if cell.symbol() != " " && !cell.modifier.contains(Modifier::BOLD) {
-            cell.set_style(canvas.palette.muted);
+        let cell = &mut canvas.grid[place];
+        if cell.glyph != ' ' && !cell.modifier.contains(Modifier::BOLD) {
+            cell.add_style(canvas.palette.muted);
         }
     }
 }
@@ -147,7 +147,7 @@ fn mute(canvas: &mut Canvas<'_>, row: Rect) {
 fn column(canvas: &Canvas<'_>, key: Key, chosen: &[GpuColumn]) -> Column<Key> {
     use GpuColumn::*;
     // Room for the longest status, and for a mark, keeps the columns still.
-    let status_width = match canvas.buffer.area.width {
+    let status_width = match canvas.grid.area().width {
         100.. => 17,
         60.. => 11,
         _ => 0,

@@ -5,6 +5,7 @@ use ratatui::style::Style;
 
 use super::Strip;
 use super::canvas::Canvas;
+use super::grid::Cell;
 use crate::dashboard::app::Zoom;
 use crate::dashboard::app::history::{Graphed, Series, column_of, filling_step};
 use crate::dashboard::app::host::Host;
@@ -52,7 +53,7 @@ pub fn trend(canvas: &mut Canvas<'_>, area: Rect, series: &Series, axis: TimeAxi
             Some(level) => (bar(f64::from(level.peak) / 100.0), style),
             None => (GAP, canvas.palette.border),
         };
-        canvas.buffer[place].set_char(glyph).set_style(style);
+        canvas.grid[place] = Cell::styled(glyph, style);
     }
     canvas.strips.push(Strip { area, position: axis.position() });
 }
@@ -69,6 +70,6 @@ pub fn meter(canvas: &mut Canvas<'_>, area: Rect, share: Option<f64>, style: Sty
     for (column, place) in area.positions().enumerate() {
         let (glyph, style) =
             if column < filled { ('■', style) } else { ('·', canvas.palette.border) };
-        canvas.buffer[place].set_char(glyph).set_style(style);
+        canvas.grid[place] = Cell::styled(glyph, style);
     }
 }

@@ -1,4 +1,4 @@
-//! Draws the dashboard's state into a buffer: a file for each pane. No I/O and no clock.
+//! Draws the dashboard's state into a grid: a file for each pane. No I/O and no clock.
 
 mod canvas;
 mod charts;
@@ -9,6 +9,7 @@ mod gpu_cells;
 mod gpu_details;
 mod gpus;
 mod graph;
+mod grid;
 mod header;
 mod help;
 mod jobs;
@@ -25,10 +26,10 @@ mod results;
 mod table;
 mod verdict;
 
-use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
 use self::canvas::{Canvas, take_bottom};
+pub use self::grid::{Cell, Grid};
 use crate::dashboard::app::keys::Page;
 use crate::dashboard::app::{App, Geometry, View};
 
@@ -40,9 +41,9 @@ pub struct Strip {
     pub position: i64,
 }
 
-pub fn draw(app: &App, buffer: &mut Buffer) -> (Geometry, Vec<Strip>) {
-    let mut body = buffer.area;
-    let canvas = &mut Canvas::new(app, buffer);
+pub fn draw(app: &App, grid: &mut Grid) -> (Geometry, Vec<Strip>) {
+    let mut body = grid.area();
+    let canvas = &mut Canvas::new(app, grid);
     footer::draw(canvas, take_bottom(&mut body, 1));
     header::draw(canvas, &mut body);
     match app.view() {

@@ -4,7 +4,6 @@ use std::borrow::Cow;
 
 use ratatui::layout::Rect;
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Paragraph, Widget};
 use textwrap::{Options, WordSplitter};
 
 use super::canvas::{Canvas, take_left};
@@ -88,9 +87,10 @@ impl Document {
         let (top, left) =
             (canvas.app.views.scroll().lines.min(last_scroll), canvas.app.views.scroll().columns);
         for column in self.lines.chunks(rows) {
-            let visible: Vec<_> = column.iter().skip(top).take(height).cloned().collect();
-            let paragraph = Paragraph::new(visible).scroll((0, left.min(10_000) as u16));
-            paragraph.render(take_left(&mut inner, self.column_width()), canvas.buffer);
+            let rows = take_left(&mut inner, self.column_width()).rows();
+            for (row, line) in rows.zip(column.iter().skip(top)) {
+                canvas.grid.write(row, line, left);
+            }
         }
         canvas.geometry.page = height;
         canvas.geometry.last_scroll = last_scroll;

@@ -11,6 +11,7 @@ use ratatui::text::{Line, Span};
 use super::Strip;
 use super::canvas::{Canvas, take_left};
 use super::graph::{GAP, TimeAxis};
+use super::grid::Cell;
 use crate::dashboard::app::Zoom;
 use crate::dashboard::app::history::{Level, Series};
 use crate::model::Unit;
@@ -141,11 +142,9 @@ impl Curve<'_> {
     fn draw_gaps_and_peaks(&self, canvas: &mut Canvas<'_>, field: Rect, levels: &[Option<Level>]) {
         let shows_peaks = matches!(canvas.app.zoom, Zoom::Span { .. });
         for (x, level) in (field.left()..field.right()).zip(levels) {
-            let floor = &mut canvas.buffer[(x, field.bottom() - 1)];
+            let floor = &mut canvas.grid[(x, field.bottom() - 1)];
             match level {
-                None if floor.symbol() == " " => {
-                    _ = floor.set_char(GAP).set_style(canvas.palette.border)
-                }
+                None if floor.glyph == ' ' => *floor = Cell::styled(GAP, canvas.palette.border),
                 Some(level) if shows_peaks => {
                     let dot = self.dot(field, level.peak);
                     add_dot(canvas, field, (x, dot), RIGHT_DOTS, self.style);
@@ -167,10 +166,10 @@ impl Stroke {
 }
 
 fn add_dot(canvas: &mut Canvas<'_>, field: Rect, (x, dot): (u16, u16), bits: [u32; 4], ink: Style) {
-    let cell = &mut canvas.buffer[(x, field.bottom() - 1 - dot / DOTS_PER_ROW)];
-    let drawn = cell.symbol().chars().next().map_or(0, u32::from).max(BLANK_BRAILLE);
+    let cell = &mut canvas.grid[(x, field.bottom() - 1 - dot / DOTS_PER_ROW)];
+    let drawn = u32::from(cell.glyph).max(BLANK_BRAILLE);
     let glyph = char::from_u32(drawn | bits[usize::from(dot % DOTS_PER_ROW)]);
-    cell.set_char(glyph.unwrap_or(GAP)).set_style(Style::reset().patch(ink));
+    *cell = Cell::styled(glyph.unwrap_or(GAP), ink);
 }
 
 /// How much time the axis covers.

@@ -91,13 +91,13 @@ pub fn draw_table(canvas: &mut Canvas<'_>, area: Rect) -> Option<Table<ProcessCo
     table.columns.iter().for_each(|&(key, title)| canvas.clickable(title, Target::Sort(key)));
     for &(row, place) in &table.rows {
         if list.is_marked(&list.rows[row]) {
-            canvas.buffer.set_style(place, canvas.palette.warning);
+            canvas.grid.add_style(place, canvas.palette.warning);
         }
     }
     if let Some(place) = table.row(list.cursor.row())
         && app.overview.pane == Pane::Processes
     {
-        canvas.buffer.set_style(place, canvas.palette.chosen);
+        canvas.grid.add_style(place, canvas.palette.chosen);
         canvas.geometry.page = table.rows.len();
     }
     Some(table)
@@ -123,7 +123,7 @@ fn command(
     };
     let lead = Span::styled(branch.unwrap_or_default() + &kind, canvas.palette.accent);
     let visible = |text: &str, hidden| -> String {
-        text.chars().skip(hidden).take(canvas.buffer.area.width.into()).collect()
+        text.chars().skip(hidden).take(canvas.grid.area().width.into()).collect()
     };
     match list.sideways.checked_sub(SIDEWAYS_COLUMNS) {
         None if process.command.is_some() => {

@@ -62,7 +62,7 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
         row_cells,
     );
     if let Some(place) = table.row(list.cursor.row()) {
-        canvas.buffer.set_style(place, canvas.palette.chosen);
+        canvas.grid.add_style(place, canvas.palette.chosen);
     }
     canvas.geometry.page = table.rows.len();
     canvas.label_right(frame.top, canvas.muted(table.extent()));
