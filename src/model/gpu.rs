@@ -12,7 +12,7 @@ use super::{
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, remote = "Self")]
 pub struct Gpu {
     /// nvidia-smi's index for NVIDIA GPUs; the others follow in PCI order.
     pub index: u32,
@@ -31,7 +31,7 @@ pub struct Gpu {
     /// While its status is `Holding`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle: Option<IdleTime>,
-    #[serde(flatten)]
+    #[serde(flatten, skip_deserializing)]
     pub readings: Readings,
     pub memory_kind: MemoryKind,
     pub compute_capability: Option<(u32, u32)>,

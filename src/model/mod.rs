@@ -9,6 +9,7 @@ pub mod device;
 mod diagnosis;
 mod event;
 mod gpu;
+mod gpu_json;
 mod hook;
 mod identity;
 mod inspection;

@@ -1,16 +1,11 @@
 //! What was read of a GPU, each a value or the reason that there is none.
 
-use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Index;
 
 use enum_map::EnumMap;
-use enumset::EnumSet;
-use serde::de::{IgnoredAny, MapAccess, Visitor};
-use serde::ser::SerializeMap;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
-use super::{Claim, ComputeMode, Fact, Metric, RecoveryAction, Text, Throttle, Unit};
+use super::{Claim, ComputeMode, Fact, Metric, RecoveryAction, Throttle, Unit};
 
 /// Why a value is not known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
@@ -149,107 +144,5 @@ impl Index<Metric> for Readings {
 
     fn index(&self, metric: Metric) -> &Reading {
         &self.metrics[metric]
-    }
-}
-
-/// One key for each reading, then `missing` with the reason for each that is not known.
-impl Serialize for Readings {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        struct Reasons<'a>(&'a Readings);
-        impl Serialize for Reasons<'_> {
-            fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                let metrics =
-                    self.0.metrics.iter().map(|(metric, reading)| (metric.key(), reading.err()));
-                let facts =
-                    EnumSet::<Fact>::all().iter().map(|fact| (fact.into(), self.0.missing(fact)));
-                let all = metrics.chain(facts);
-                serializer.collect_map(all.filter_map(|(key, reason)| Some((key, reason?))))
-            }
-        }
-        let mut map = serializer.serialize_map(None)?;
-        for &metric in Metric::ALL {
-            map.serialize_entry(metric.key(), &self.json(metric))?;
-        }
-        map.serialize_entry("claim", &self.claim.as_ref().ok())?;
-        map.serialize_entry("compute_mode", &self.compute_mode.ok())?;
-        map.serialize_entry("throttle", &self.throttle.as_ref().ok())?;
-        map.serialize_entry("recovery_action", &self.recovery_action.ok())?;
-        map.serialize_entry("missing", &Reasons(self))?;
-        map.end()
-    }
-}
-
-impl<'de> Deserialize<'de> for Readings {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(ReadingsVisitor)
-    }
-}
-
-struct ReadingsVisitor;
-
-impl<'de> Visitor<'de> for ReadingsVisitor {
-    type Value = Readings;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a GPU's readings")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Readings, A::Error> {
-        use serde_json::Value;
-
-        fn known<T>(value: Option<T>) -> Reading<T> {
-            value.ok_or(Missing::Unsupported)
-        }
-        let mut readings = Readings { claim: Ok(None), ..Readings::all(Missing::Unsupported) };
-        let mut reasons = BTreeMap::<Text, Missing>::new();
-        while let Some(key) = map.next_key::<Text>()? {
-            match (&*key, Metric::from_key(&key)) {
-                (_, Some(metric)) => match map.next_value()? {
-                    Value::Null => {}
-                    Value::Bool(flag) => readings.set(metric, Ok(flag.into())),
-                    other => readings.set(metric, other.as_f64().ok_or(Missing::Failed)),
-                },
-                ("claim", _) => readings.claim = Ok(map.next_value()?),
-                ("compute_mode", _) => readings.compute_mode = known(map.next_value()?),
-                ("throttle", _) => readings.throttle = known(map.next_value()?),
-                ("recovery_action", _) => readings.recovery_action = known(map.next_value()?),
-                ("missing", _) => reasons = map.next_value()?,
-                _ => _ = map.next_value::<IgnoredAny>()?,
-            }
-        }
-        for (key, reason) in reasons {
-            if let Some(metric) = Metric::from_key(&key) {
-                readings.set(metric, Err(reason));
-            } else if let Ok(fact) = key.parse() {
-                readings.withdraw(fact, reason);
-            }
-        }
-        Ok(readings)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn values_and_reasons_survive_json() {
-        let mut readings = Readings::default();
-        readings.set(Metric::Power, Ok(451.5));
-        readings.set(Metric::Watchdog, Ok(0.0));
-        readings.set(Metric::Fan, Err(Missing::Denied));
-        readings.throttle = Ok(vec![Throttle::Thermal]);
-        let json = serde_json::to_value(&readings).unwrap();
-        assert_eq!(json["watchdog"], false);
-        assert!(json["fan_percent"].is_null());
-        assert_eq!(json["missing"]["fan_percent"], "denied");
-        assert_eq!(serde_json::from_value::<Readings>(json).unwrap(), readings);
-    }
-
-    #[test]
-    fn an_impossible_value_is_a_failure_wherever_it_comes_from() {
-        let readings: Readings =
-            serde_json::from_str(r#"{"utilization_percent": 250, "new_key": [1]}"#).unwrap();
-        assert_eq!(readings[Metric::Utilization], Err(Missing::Failed));
     }
 }
