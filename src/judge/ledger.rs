@@ -9,6 +9,7 @@ use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use super::mean::Mean;
 use crate::model::{
     Bottleneck, Device, Event, Gpu, GpuId, Incident, JobRecord, JobState, Metric, Process,
     Snapshot, Status, Text,
@@ -55,25 +56,6 @@ pub struct Span {
     pub means: Vec<(GpuId, [Mean; GRAPHED.len()])>,
     pub jobs: Vec<Account>,
     pub events: Vec<Event>,
-}
-
-/// The milliseconds for which a reading was known, and its mean.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Mean(u64, f32);
-
-impl Mean {
-    fn of(value: Option<f64>, ms: u64) -> Self {
-        value.map_or_else(Self::default, |value| Self(ms, value as f32))
-    }
-
-    fn add(&mut self, other: Self) {
-        self.0 += other.0;
-        self.1 += (other.1 - self.1) * (other.0 as f32 / self.0.max(1) as f32);
-    }
-
-    pub fn get(self) -> Option<f32> {
-        (self.0 > 0).then_some(self.1)
-    }
 }
 
 /// A pid, and when its process or its claim began.

@@ -12,6 +12,7 @@ pub mod health;
 pub mod jobs;
 pub mod ledger;
 mod load;
+mod mean;
 pub mod occupancy;
 pub mod outliers;
 pub mod status;

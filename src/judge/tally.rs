@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::mean::Mean;
 use crate::model::{
     Bottleneck, Event, EventKind, Gpu, Job, JobRecord, Metric, Needs, Note, NoteKind, Process,
     Snapshot, Text,
@@ -26,8 +27,8 @@ pub struct Tally {
     /// The first seconds have no verdict of their own, and take the first that comes.
     seconds_unjudged: f64,
     advice: BTreeMap<Bottleneck, Text>,
-    load: TimeMean,
-    tflops: TimeMean,
+    load: Mean,
+    tflops: Mean,
     pub peak_memory_bytes: Option<u64>,
     /// Of the whole GPUs, while the job was on them.
     pub energy_joules: Option<f64>,
@@ -45,31 +46,12 @@ pub struct FullMemory {
     pub total_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-struct TimeMean {
-    sum: f64,
-    seconds: f64,
-}
-
-impl TimeMean {
-    fn add(&mut self, value: Option<f64>, seconds: f64) {
-        if let Some(value) = value {
-            self.sum += value * seconds;
-            self.seconds += seconds;
-        }
-    }
-
-    fn get(self) -> Option<f64> {
-        (self.seconds > 0.0).then(|| self.sum / self.seconds)
-    }
-}
-
 impl Tally {
     /// `own` are the pids of the job's processes.
     pub fn add(&mut self, snapshot: &Snapshot, own: &BTreeSet<u32>) {
         let now = snapshot.moment();
-        let seconds =
-            self.last_moment.replace(now).map_or(0, |last| (now - last).max(0)) as f64 / 1e3;
+        let ms = self.last_moment.replace(now).map_or(0, |last| (now - last).max(0)) as u64;
+        let seconds = ms as f64 / 1e3;
         let is_own = |process: &&Process| own.contains(&process.pid);
         let is_used = |gpu: &&Gpu| gpu.processes.iter().any(|process| is_own(&process));
         let gpus: Vec<_> = snapshot.gpus.iter().filter(is_used).collect();
@@ -83,6 +65,7 @@ impl Tally {
         let held = processes.filter_map(|process| process.memory_bytes).reduce(u64::saturating_add);
         self.peak_memory_bytes = self.peak_memory_bytes.max(held);
         for gpu in &gpus {
+            self.load.add(Mean::of(gpu.readings.get(Metric::Utilization), ms));
             self.add_readings(gpu, now, seconds);
         }
         let is_own_job = |job: &&Job| job.pids.iter().any(|pid| own.contains(pid));
@@ -91,12 +74,11 @@ impl Tally {
             self.add_verdict(job, seconds / jobs.len() as f64);
         }
         let tflops = jobs.iter().map(|job| job.estimated_bf16_tflops).reduce(|a, b| Some(a? + b?));
-        self.tflops.add(tflops.flatten(), seconds);
+        self.tflops.add(Mean::of(tflops.flatten(), ms));
     }
 
     fn add_readings(&mut self, gpu: &Gpu, now: i64, seconds: f64) {
         let readings = &gpu.readings;
-        self.load.add(readings.get(Metric::Utilization), seconds);
         if let Some(watts) = readings.get(Metric::Power) {
             *self.energy_joules.get_or_insert(0.0) += watts * seconds;
         }
@@ -132,11 +114,11 @@ impl Tally {
     }
 
     pub fn mean_load_percent(&self) -> Option<f64> {
-        self.load.get()
+        self.load.get().map(f64::from)
     }
 
     pub fn estimated_bf16_tflops(&self) -> Option<f64> {
-        self.tflops.get()
+        self.tflops.get().map(f64::from)
     }
 
     /// The one that took the most time.
