@@ -39,11 +39,11 @@ pub async fn collect(place: &Place) -> Result<ExitCode> {
     collector::serve(place.root()).await.map(|()| ExitCode::SUCCESS)
 }
 
-pub fn run(command: &Command) -> Result<ExitCode> {
+pub fn run(command: &Command, place: &Place) -> Result<ExitCode> {
     helper::take_name();
     let library = match command {
         Command::Probe { library } => library,
-        Command::Kernel => return kernel::serve().map(|()| ExitCode::SUCCESS),
+        Command::Kernel => return kernel::serve(&place.root()).map(|()| ExitCode::SUCCESS),
         &Command::Warden { pid, start_ticks, group } => {
             return Ok(guard(ProcessKey { pid, start_ticks: Some(start_ticks) }.into(), group));
         }

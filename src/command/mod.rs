@@ -233,7 +233,7 @@ fn dispatch(Cli { command, dashboard, place }: Cli) -> Result<ExitCode> {
             print_lines([String::from_utf8(script)?]).map(Termination::report)
         }
         Command::Man => manual(),
-        Command::Internal(command) => internal::run(&command),
+        Command::Internal(command) => internal::run(&command, &place),
     }
 }
 

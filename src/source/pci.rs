@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use itertools::Itertools;
+
 use super::sysfs::{Dir, field};
 use crate::model::{Gpu, GpuId, Missing, PciAddress, Reading, Text, Vendor};
 
@@ -108,6 +110,15 @@ pub fn numa_node(device: &Dir) -> Reading {
     device
         .number("numa_node")
         .and_then(|node| if node < 0.0 { Err(Missing::Unsupported) } else { Ok(node) })
+}
+
+/// The host's processors that are on the card's own socket.
+pub fn local_cpus(device: &Dir) -> Reading<Vec<usize>> {
+    // Such as `0000ffff,00000000`.
+    let mask = device.text("local_cpus")?;
+    let digits = mask.chars().rev().filter_map(|digit| digit.to_digit(16));
+    let bits = digits.flat_map(|digit| (0..4).map(move |bit| digit >> bit & 1 == 1));
+    Ok(bits.positions(|is_set| is_set).collect())
 }
 
 /// The PCIe link between a card and its slot.

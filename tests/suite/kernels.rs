@@ -2,6 +2,8 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rustix::process::Pid;
+use rustix::thread::sched_getaffinity;
 use serde_json::json;
 
 use crate::assert_has;
@@ -114,6 +116,22 @@ fn a_running_test_holds_a_claim_and_ends_with_its_parent() {
     machine.run("gputop run -n 1 -- true").fails(125, "claimed by");
     burn.program.kill().unwrap();
     machine.wait_until_nothing_runs();
+}
+
+#[test]
+fn a_test_runs_on_the_socket_of_its_gpu() {
+    let _alone = alone();
+    let allowed = sched_getaffinity(None).unwrap();
+    let cpu = (0..).find(|&cpu| allowed.is_set(cpu)).unwrap();
+    let machine = Machine::playing("kernels = true\n[[gpu]]");
+    let mask = format!("00000000,{:x}{}\n", 1 << (cpu % 4), "0".repeat(cpu / 4));
+    machine.write("root/sys/bus/pci/devices/0000:01:00.0/local_cpus", mask);
+    let mut burn = machine.terminal("gputop test burn --seconds 600");
+    burn.wait_for("left");
+    let processes = machine.processes();
+    let (pid, _) = processes.iter().find(|(_, command)| command.contains("kernel")).unwrap();
+    let near = sched_getaffinity(Pid::from_raw(*pid as i32)).unwrap();
+    assert!(near.is_set(cpu) && near.count() == 1, "{near:?}");
 }
 
 #[test]

@@ -16,6 +16,7 @@ mod pattern;
 mod peers;
 mod product;
 mod sampler;
+mod socket;
 #[cfg(test)]
 mod stuck_bits;
 mod tally;
@@ -34,9 +35,10 @@ pub use self::order::{Order, Report, TensorPath};
 use self::peers::Peers;
 use crate::helper;
 use crate::model::{Finding, Test, Verdict};
+use crate::source::sysfs::Dir;
 
 /// Takes orders on standard input, and exits at once when that closes.
-pub fn serve() -> Result<()> {
+pub fn serve(root: &Dir) -> Result<()> {
     let (sender, orders) = mpsc::channel();
     std::thread::spawn(move || {
         for line in io::stdin().lock().lines().map_while(Result::ok) {
@@ -50,7 +52,7 @@ pub fn serve() -> Result<()> {
         let order: Order = serde_json::from_str(&line)?;
         let finding = match &order.peer {
             Some(peer) => peers.copy(&order, peer),
-            None => carry_out(&order, &mut queue),
+            None => carry_out(&order, &mut queue, root),
         };
         report(&match finding {
             Ok(finding) => Report::Done(Verdict::Pass, finding),
@@ -63,10 +65,15 @@ pub fn serve() -> Result<()> {
     Ok(())
 }
 
-fn carry_out(order: &Order, queue: &mut Option<ClQueue>) -> Result<Finding> {
+fn carry_out(order: &Order, queue: &mut Option<ClQueue>, root: &Dir) -> Result<Finding> {
     let queue = match queue {
         Some(queue) => queue,
-        None => queue.insert(ClQueue::open(&order.device)?),
+        None => {
+            if let Some(address) = order.device.pci {
+                socket::move_near(root, address);
+            }
+            queue.insert(ClQueue::open(&order.device)?)
+        }
     };
     let bench = Bench::new(queue, order);
     match order.test {
