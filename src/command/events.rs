@@ -1,5 +1,6 @@
 //! `gputop events`: what has happened to the GPUs, or happens now.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -14,6 +15,7 @@ use crate::judge::Judge;
 use crate::model::{Event, EventKind, Incident, Moment};
 use crate::protocol::Demand;
 use crate::report;
+use crate::select::target;
 use crate::settings::Settings;
 
 const USUAL_EVENTS: Moment = Moment::Ago(Duration::from_hours(24));
@@ -27,9 +29,9 @@ pub struct Args {
     /// Only up to then
     #[arg(long, value_name = "TIME", conflicts_with = "follow")]
     until: Option<Moment>,
-    /// Only what happened to the GPUs with these indices, and gaps in the history
-    #[arg(long, value_name = "INDEX,..", value_delimiter = ',')]
-    gpu: Vec<u32>,
+    /// Only what happened to these GPUs, such as 0,4-7, and gaps in the history
+    #[arg(long, value_name = "INDEX,..", value_delimiter = ',', value_parser = target::indices)]
+    gpu: Vec<RangeInclusive<u32>>,
     /// Go on printing events as they happen; this needs no history
     #[arg(short, long)]
     follow: bool,
@@ -92,7 +94,8 @@ impl Args {
         let is_gap = |event: &Event| matches!(event.incident, Some(Incident::NotRecorded { .. }));
         events.retain(|event| !self.faults || event.kind != EventKind::Job && !is_gap(event));
         if !self.gpu.is_empty() {
-            events.retain(|event| event.gpu.is_none_or(|index| self.gpu.contains(&index)));
+            let is_named = |index| self.gpu.iter().any(|range| range.contains(&index));
+            events.retain(|event| event.gpu.is_none_or(is_named));
         }
         if self.json || events.is_empty() {
             return print_json_lines(&events);

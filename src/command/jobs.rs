@@ -1,6 +1,7 @@
 //! `gputop jobs` and `gputop cancel`.
 
 use std::io;
+use std::ops::RangeInclusive;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -20,7 +21,7 @@ use crate::protocol::Demand;
 use crate::queue::records::Records;
 use crate::report::{csv, job_list, queue as report, users};
 use crate::select::locks::LockFile;
-use crate::select::pick;
+use crate::select::{pick, target};
 use crate::settings::Settings;
 use crate::source::signal;
 
@@ -36,9 +37,10 @@ pub struct Args {
     /// Sum GPU-hours, hours held idle and energy; without --since, over the whole history
     #[arg(long)]
     by: Option<Grouping>,
-    /// Only the jobs on the GPUs with these indices
-    #[arg(long, value_name = "INDEX,..", value_delimiter = ',', conflicts_with = "by")]
-    gpu: Vec<u32>,
+    /// Only the jobs on these GPUs, such as 0,4-7
+    #[arg(long, value_name = "INDEX,..", value_delimiter = ',', value_parser = target::indices)]
+    #[arg(conflicts_with = "by")]
+    gpu: Vec<RangeInclusive<u32>>,
     /// Print JSON, one line for each job or user
     #[arg(long, conflicts_with = "csv")]
     json: bool,
@@ -74,7 +76,8 @@ pub async fn list(args: Args, place: &Place) -> Result<()> {
     }
     ensure!(is_whole || !jobs.is_empty(), "it is not known whether a job is running or waiting");
     if !args.gpu.is_empty() {
-        jobs.retain(|job| job.gpus.iter().any(|index| args.gpu.contains(index)));
+        let is_named = |index: &u32| args.gpu.iter().any(|range| range.contains(index));
+        jobs.retain(|job| job.gpus.iter().any(is_named));
     }
     args.print(&jobs, report::CSV_COLUMNS, coverage, || args.table(&jobs, settings.units()))
 }

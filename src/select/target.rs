@@ -1,5 +1,7 @@
 //! GPU names as users type them.
 
+use std::ops::RangeInclusive;
+
 use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 
@@ -51,9 +53,8 @@ pub fn find<'a>(name: &str, gpus: &'a [Gpu]) -> Result<Vec<Device<'a>>> {
     if name == "display" {
         return displays(gpus);
     }
-    if let Some((first, last)) = range(name) {
-        ensure!(first <= last, "the range {name} runs backwards; write {last}-{first}");
-        return (first..=last).map(by_index).collect();
+    if range(name).is_some() {
+        return indices(name)?.map(by_index).collect();
     }
     if let Ok(address) = name.parse::<PciAddress>() {
         let gpu = gpus.iter().find(|gpu| gpu.pci == Some(address));
@@ -81,6 +82,13 @@ pub fn find<'a>(name: &str, gpus: &'a [Gpu]) -> Result<Vec<Device<'a>>> {
         one if one.len() == 1 => Ok(one),
         several => bail!("`{shown}` fits GPUs {}; give more of the UUID", device::list(&several)),
     }
+}
+
+/// An index or a range. The history knows GPUs by no other name.
+pub fn indices(name: &str) -> Result<RangeInclusive<u32>> {
+    let (first, last) = range(name.trim()).context("use an index or a range, such as 3 or 0-3")?;
+    ensure!(first <= last, "the range {name} runs backwards; write {last}-{first}");
+    Ok(first..=last)
 }
 
 /// Short numbers are indices; long ones, such as `12345678-1234`, begin a UUID.

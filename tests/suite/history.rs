@@ -186,9 +186,10 @@ fn every_job_and_event_is_listed_with_its_time() {
     let on_gpu_0 = machine.run("gputop jobs --since 1d --gpu 0 --json").json_lines();
     assert_has(&json!(on_gpu_0), json!([{"user": "ml"}]));
     let faults = |options| machine.run(&format!("gputop events --faults --json {options}"));
-    let counts =
-        ["--gpu 0", "--gpu 1 --until 7h", "--until 9h"].map(|o| faults(o).json_lines().len());
-    assert_eq!(counts, [0, 1, 0]);
+    let counts = ["--gpu 0", "--gpu 1 --until 7h", "--until 9h", "--gpu 5,0-1"]
+        .map(|options| faults(options).json_lines().len());
+    assert_eq!(counts, [0, 1, 0, 1]);
+    faults("--gpu GPU-a0").fails(2, "use an index or a range");
     faults("--since 1h --until 2h").fails(2, "later than --since");
     machine.run("gputop events --since soon").fails(2, "expected a time such as");
 }
