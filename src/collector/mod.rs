@@ -50,9 +50,9 @@ pub async fn serve(root: Dir) -> Result<()> {
         bail!("the first request was not understood; install the same gputop on both hosts")
     };
     let wakeup = Wakeup::default();
-    let mut collector = Collector::new(&root, &environment, crash, &wakeup);
-    let (mut judge, mut recall) = (Judge::default(), past::Recall::new(&wakeup));
     let mut round = Round::first(demand);
+    let mut collector = Collector::new(&root, &environment, crash, &wakeup, &round);
+    let (mut judge, mut recall) = (Judge::default(), past::Recall::new(&wakeup));
     let mut next_tick = Instant::now();
     loop {
         let mut snapshot = collector.collect(&round).await;
@@ -108,9 +108,18 @@ struct Collector {
 }
 
 impl Collector {
-    fn new(root: &Dir, environment: &Environment, crash: Option<Crash>, wakeup: &Wakeup) -> Self {
+    fn new(
+        root: &Dir,
+        environment: &Environment,
+        crash: Option<Crash>,
+        wakeup: &Wakeup,
+        first: &Round,
+    ) -> Self {
+        let mut nvidia = nvidia::Nvidia::new(root, wakeup, crash.as_ref());
+        // It takes longest, so the other threads are made meanwhile.
+        nvidia.ask_to_start(first);
         Self {
-            nvidia: nvidia::Nvidia::new(root, wakeup, crash.as_ref()),
+            nvidia,
             drm: drm::Drm::new(root, wakeup),
             roster: roster::Roster::new(crash.map_or_default(|crash| crash.gpus)),
             misses_a_gpu: false,

@@ -75,13 +75,12 @@ impl Nvidia {
 
     /// With `misses_a_gpu`, the driver is also asked whether their number has changed.
     pub async fn poll(&mut self, round: &Round, misses_a_gpu: bool) -> Vec<Gpu> {
-        let is_retry_due = round.is_tick && Instant::now() >= self.retry_at;
         // A driver that was reloaded answers only a library that is started again.
-        if is_retry_due && self.source.problem == Some(SourceProblem::AllLost) {
+        if self.is_retry_due(round) && self.source.problem == Some(SourceProblem::AllLost) {
             self.close();
         }
         if self.open.is_none() {
-            self.start(round, is_retry_due).await;
+            self.start(round).await;
         }
         let Some(open) = &mut self.open else { return self.sleepers.clone() };
         if misses_a_gpu && round.is_tick {
@@ -119,12 +118,21 @@ impl Nvidia {
         }
     }
 
-    async fn start(&mut self, round: &Round, is_retry_due: bool) {
-        if is_retry_due && self.starter.waited().is_none() {
+    /// Has NVML start in the background, if a try is due.
+    pub fn ask_to_start(&mut self, round: &Round) {
+        if self.is_retry_due(round) && self.starter.waited().is_none() {
             let closed = self.closed.take();
             let let_rest = closed.is_some() && !self.sleepers.is_empty();
             self.starter.ask(StartRequest { closed, let_rest, may_wake: round.demand.may_wake });
         }
+    }
+
+    fn is_retry_due(&self, round: &Round) -> bool {
+        round.is_tick && Instant::now() >= self.retry_at
+    }
+
+    async fn start(&mut self, round: &Round) {
+        self.ask_to_start(round);
         match self.starter.answer(round.due(START_TIMEOUT)).await {
             Some(Start::Started(library)) => {
                 self.source = source(SourceState::Ok);

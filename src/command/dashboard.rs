@@ -6,7 +6,6 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use jiff::tz::TimeZone;
 
 use super::{BadUsage, Place, block_on, list, say};
 use crate::dashboard::app::{App, Mode, Options};
@@ -100,7 +99,6 @@ impl Args {
             filter: self.filter.clone(),
             read_only: self.read_only,
             is_recording: self.record.is_some(),
-            time_zone: TimeZone::system(),
         })
     }
 

@@ -59,6 +59,8 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+// Building every subcommand's options would add half a millisecond to each start.
+#[command(defer = true)]
 enum Command {
     /// Print one complete snapshot
     List {

@@ -23,7 +23,6 @@ impl Stage {
             filter: Default::default(),
             read_only: false,
             is_recording: false,
-            time_zone: jiff::tz::TimeZone::UTC,
         };
         Self {
             app: App::new(options, Mode::Live, hosts.iter().map(|&host| host.into()).collect()),

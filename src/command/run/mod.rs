@@ -91,6 +91,7 @@ pub struct Args {
     /// Run the command as a child, and sum it up on stderr when it ends
     #[arg(long)]
     report: bool,
+    /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }

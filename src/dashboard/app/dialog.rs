@@ -244,9 +244,7 @@ impl App {
             (Question::Time, Mode::Replay { extent, .. }) => {
                 let (first, last) = (extent.earliest, extent.latest);
                 let moment = typed.parse::<Moment>().ok();
-                match moment
-                    .map(|moment| moment.resolve_within(first, last, &self.options.time_zone))
-                {
+                match moment.map(|moment| moment.resolve_within(first, last, &self.time_zone)) {
                     Some(time) => {
                         if !(first..=last).contains(&time) {
                             self.tell(format!(

@@ -48,7 +48,6 @@ pub struct Options {
     pub filter: Filter,
     pub read_only: bool,
     pub is_recording: bool,
-    pub time_zone: TimeZone,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +81,7 @@ pub struct Notice {
 /// Panes read its fields, and only [`App::update`] changes them.
 pub struct App {
     pub options: Options,
+    pub time_zone: TimeZone,
     pub mode: Mode,
     /// Never empty.
     pub hosts: Vec<Host>,
@@ -124,6 +124,7 @@ impl App {
         }
         let mut app = Self {
             options,
+            time_zone: TimeZone::UTC,
             mode,
             views: Views::new(if hosts.len() > 1 { View::Fleet } else { View::Main }),
             hosts,

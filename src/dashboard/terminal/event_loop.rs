@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use jiff::tz::TimeZone;
 use rustix::process::{Signal, kill_current_process_group};
 use tokio::sync::{OwnedMutexGuard, mpsc};
 use tokio::time::{Instant, sleep_until, timeout};
@@ -45,6 +46,8 @@ pub async fn run(
 ) -> Result<Exit> {
     let filter = HostFilter::new(app.options.filter.clone());
     let (senders, messages) = Senders::open(app, feed)?;
+    // Finding it takes a millisecond, in which the collectors are already starting.
+    app.time_zone = TimeZone::system();
     let started = Instant::now();
     let mut event_loop = EventLoop {
         app,

@@ -42,7 +42,7 @@ pub fn draw(canvas: &mut Canvas<'_>, body: &mut Rect) {
 
     let (host, machine) = (app.host(), &app.host().snapshot.machine);
     row = canvas.write(row, Span::styled(format!(" {}", host.name()), palette.strong));
-    let time = app.options.time_zone.to_datetime(host.snapshot.time);
+    let time = app.time_zone.to_datetime(host.snapshot.time);
     if let Mode::Replay { extent, elapsed, .. } = app.mode {
         row = canvas.write(row, time.strftime("  %Y-%m-%d %H:%M:%S").to_string());
         row = canvas.write_right(

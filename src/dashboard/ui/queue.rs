@@ -48,9 +48,8 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
     };
     let columns = TITLES.into_iter().zip(SIZINGS).map(column).collect();
     let row_cells = |canvas: &Canvas<'_>, row: usize| {
-        let mut cells =
-            cells(&list.jobs[row], snapshot.time, &canvas.app.options.time_zone, canvas.units)
-                .map(Line::from);
+        let mut cells = cells(&list.jobs[row], snapshot.time, &canvas.app.time_zone, canvas.units)
+            .map(Line::from);
         cells[1].style = style(canvas, &list.jobs[row]);
         cells.into()
     };

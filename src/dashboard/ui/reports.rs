@@ -56,7 +56,7 @@ pub fn events(canvas: &mut Canvas<'_>, area: Rect) {
         .map(|host| host.shown_events().rev().map(move |event| (host, event)))
         .kmerge_by(|(_, a): &(&Host, &Event), (_, b)| a.time > b.time);
     for (host, event) in newest_first.take(MOST_EVENTS) {
-        let time = app.options.time_zone.to_datetime(event.time).strftime("%m-%d %H:%M:%S  ");
+        let time = app.time_zone.to_datetime(event.time).strftime("%m-%d %H:%M:%S  ");
         let place = if app.is_about_fleet() { format!("{} ", host.name()) } else { String::new() };
         let style = if event.is_alarming() { canvas.palette.bad } else { canvas.palette.muted };
         let lead = vec![
