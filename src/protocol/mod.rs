@@ -34,23 +34,25 @@ pub fn print(message: &impl Serialize) -> Result<()> {
 }
 
 pub fn parse_snapshot(line: &[u8]) -> Result<Snapshot> {
+    const NO_SNAPSHOT: &str = "not a gputop snapshot";
     #[derive(Deserialize)]
     struct Header {
         schema: u32,
     }
 
-    let line = line.trim_prefix("\u{feff}".as_bytes());
-    let parsed = serde_json::from_slice::<Snapshot>(line);
+    // Checking the whole line at once is faster than checking each string in it.
+    let line = str::from_utf8(line).context(NO_SNAPSHOT)?.trim_prefix('\u{feff}');
+    let parsed = serde_json::from_str::<Snapshot>(line);
     let schema = match &parsed {
         Ok(snapshot) => snapshot.schema,
-        Err(_) => serde_json::from_slice::<Header>(line).map_or(SCHEMA, |header| header.schema),
+        Err(_) => serde_json::from_str::<Header>(line).map_or(SCHEMA, |header| header.schema),
     };
     if schema > SCHEMA {
         bail!(
             "the data has schema {schema}, and this gputop reads up to {SCHEMA}; upgrade this gputop"
         );
     }
-    parsed.context("not a gputop snapshot")
+    parsed.context(NO_SNAPSHOT)
 }
 
 #[cfg(test)]
