@@ -154,14 +154,21 @@ pub fn short_name(command: &CommandLine) -> Text {
         Some(subject) => format!("{language} {subject}"),
         None => program.into(),
     };
-    Text::new(&name[..name.floor_char_boundary(LONGEST)])
+    match name.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}…", &name[..end]).into(),
+        None => name.into(),
+    }
 }
 
 /// What follows the word of `command` with which its short name ends, or else the program.
 pub(super) fn arguments<'a>(command: &'a str, short_name: &str) -> &'a str {
     let subject = short_name.rsplit_once(' ').map(|(_, subject)| subject);
     let words = command.split_inclusive(' ');
-    let is_subject = |word: &str| Some(file_name(word.trim_matches([' ', '\'', '"']))) == subject;
+    let is_subject = |word: &str| {
+        let name = file_name(word.trim_matches([' ', '\'', '"']));
+        let start = subject.and_then(|subject| subject.strip_suffix('…'));
+        Some(name) == subject || start.is_some_and(|start| name.starts_with(start))
+    };
     let named_count = words.clone().position(is_subject).unwrap_or(0) + 1;
     &command[words.take(named_count).map(str::len).sum()..]
 }
@@ -215,12 +222,20 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_long_name_shows_where_it_is_cut_and_is_not_among_its_own_arguments() {
+        let command = format!("python3 -u src/{}.py --lr 1", "訓".repeat(70));
+        let name = short_name(&(&*command).into());
+        assert_eq!(*name, format!("python {}…", "訓".repeat(53)));
+        assert_eq!(arguments(&command, &name), "--lr 1");
+    }
+
     proptest! {
         #![proptest_config(seeded())]
 
         #[test]
         fn a_short_name_is_short(command in "(python |-m |-X |/|\\PC{0,40} ){0,6}") {
-            prop_assert!(short_name(&(&*command).into()).len() <= 60);
+            prop_assert!(short_name(&(&*command).into()).chars().count() <= 61);
         }
     }
 }

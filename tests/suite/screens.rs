@@ -54,6 +54,21 @@ fn each_scenario_fits_80x24() {
 }
 
 #[test]
+fn scrolling_sideways_ends_with_the_text_and_is_undone_by_a_wider_screen() {
+    for view in ["", "o"] {
+        let mut stage = workstation();
+        stage.press(view);
+        let (wide, at_first) = (screen(&mut stage, (250, 40)), screen(&mut stage, SMALL));
+        stage.press(&"l".repeat(50));
+        let at_the_end = screen(&mut stage, SMALL);
+        assert_ne!(at_the_end, at_first);
+        stage.press("h");
+        assert_ne!(screen(&mut stage, SMALL), at_the_end);
+        assert!(view.is_empty() || screen(&mut stage, (250, 40)) == wide);
+    }
+}
+
+#[test]
 fn each_view() {
     for (name, keys, size) in [
         ("large", "jpjp0", (160, 44)),

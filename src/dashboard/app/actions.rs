@@ -60,13 +60,7 @@ impl App {
         }
         match action {
             Action::Move(motion) => self.shift(motion),
-            Action::Sideways(steps) => {
-                let columns = match self.view() {
-                    View::Main => &mut self.overview.processes.sideways,
-                    _ => &mut self.views.scroll_mut().columns,
-                };
-                *columns = columns.saturating_add_signed(steps * SIDEWAYS_COLUMNS as isize);
-            }
+            Action::Sideways(steps) => self.scroll_sideways(steps),
             Action::NextPane if self.overview.pane == Pane::Gpus => self.focus(Pane::Processes),
             Action::NextPane => self.focus(Pane::Gpus),
             Action::InDepth => self.overview.is_in_depth ^= true,
@@ -149,6 +143,19 @@ impl App {
             Options { filter: Default::default(), is_recording: false, ..self.options.clone() };
         *self = Self::new(options, Mode::Demo, Vec::new());
         self.emit(Effect::StartDemo);
+    }
+
+    /// No further than there is text.
+    fn scroll_sideways(&mut self, steps: isize) {
+        let processes = self.host().gpus().flat_map(|gpu| &gpu.processes);
+        let longest_command = processes.map(|process| process.command_line().chars().count()).max();
+        let (columns, last) = match self.view() {
+            View::Main => (&mut self.overview.processes.sideways, longest_command.unwrap_or(0)),
+            _ => (&mut self.views.scroll_mut().columns, self.geometry.last_sideways),
+        };
+        let last = last.next_multiple_of(SIDEWAYS_COLUMNS);
+        let step = steps * SIDEWAYS_COLUMNS as isize;
+        *columns = (*columns).min(last).saturating_add_signed(step).min(last);
     }
 
     fn shift(&mut self, motion: Motion) {

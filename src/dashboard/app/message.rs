@@ -60,6 +60,8 @@ pub struct Geometry {
     /// Rows on screen of whatever has the focus.
     pub page: usize,
     pub last_scroll: usize,
+    /// How far it can be scrolled sideways.
+    pub last_sideways: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -84,8 +84,10 @@ impl Document {
         let (mut inner, height) = (frame.inner, usize::from(frame.inner.height));
         let rows = self.lines.len().div_ceil(self.columns.into()).max(height).max(1);
         let last_scroll = rows - height;
-        let (top, left) =
-            (canvas.app.views.scroll().lines.min(last_scroll), canvas.app.views.scroll().columns);
+        let widest = self.lines.iter().map(Line::width).max().unwrap_or(0);
+        let last_sideways = widest.saturating_sub(self.column_width().into());
+        let scroll = canvas.app.views.scroll();
+        let (top, left) = (scroll.lines.min(last_scroll), scroll.columns.min(last_sideways));
         for column in self.lines.chunks(rows) {
             let rows = take_left(&mut inner, self.column_width()).rows();
             for (row, line) in rows.zip(column.iter().skip(top)) {
@@ -94,12 +96,13 @@ impl Document {
         }
         canvas.geometry.page = height;
         canvas.geometry.last_scroll = last_scroll;
+        canvas.geometry.last_sideways = last_sideways;
         let mut edge = frame.bottom;
         if last_scroll > 0 {
             let extent = format!("{}-{} of {rows}", top + 1, top + height);
             edge = canvas.label_right(edge, canvas.muted(extent));
         }
-        if self.lines.iter().any(|line| line.width() > usize::from(frame.inner.width) + left) {
+        if left < last_sideways {
             canvas.label_right(edge, canvas.muted("more to the right"));
         }
     }

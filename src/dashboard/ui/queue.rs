@@ -7,7 +7,7 @@ use ratatui::text::Line;
 use super::canvas::{Canvas, take_bottom};
 use super::page::wrap;
 use super::table::{Column, Sizing, Table};
-use crate::dashboard::app::Pane;
+use crate::dashboard::app::{Pane, SIDEWAYS_COLUMNS};
 use crate::model::{Ending, JobRecord, JobState};
 use crate::report::queue::{TITLES, cells, detail};
 
@@ -24,6 +24,8 @@ const SIZINGS: [(Sizing, u8); 10] = [
     (Sizing::Text(24), 7),
     (Sizing::Text(24), 3),
 ];
+const STATE: usize = 1;
+const COMMAND: usize = 8;
 /// For the detail and the log of the job under the cursor.
 const FOOT_ROWS: u16 = 4;
 
@@ -47,10 +49,14 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
         priority,
     };
     let columns = TITLES.into_iter().zip(SIZINGS).map(column).collect();
+    let longest = list.jobs.iter().filter_map(|job| Some(job.command.as_ref()?.chars().count()));
+    canvas.geometry.last_sideways = longest.max().unwrap_or(0).saturating_sub(SIDEWAYS_COLUMNS);
+    let hidden = canvas.app.views.scroll().columns.min(canvas.geometry.last_sideways);
     let row_cells = |canvas: &Canvas<'_>, row: usize| {
-        let mut cells = cells(&list.jobs[row], snapshot.time, &canvas.app.time_zone, canvas.units)
-            .map(Line::from);
-        cells[1].style = style(canvas, &list.jobs[row]);
+        let mut cells = cells(&list.jobs[row], snapshot.time, &canvas.app.time_zone, canvas.units);
+        cells[COMMAND] = cells[COMMAND].chars().skip(hidden).collect();
+        let mut cells = cells.map(Line::from);
+        cells[STATE].style = style(canvas, &list.jobs[row]);
         cells.into()
     };
     let table = Table::draw(
