@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::stretch::Stretch;
@@ -52,6 +53,7 @@ pub async fn run(args: Args, place: &Place) -> Result<()> {
             let advice = "--until must be later than --since, which is 24h unless given";
             ensure!(end > stretch.ledger.since, BadUsage::saying(advice));
             stretch.ledger.events.retain(|event| event.time <= end);
+            stretch.ledger.events.iter_mut().for_each(|event| end_gap_by(end, event));
         }
         ensure!(
             args.follow || stretch.ledger.recorded_ms > 0,
@@ -86,6 +88,13 @@ pub async fn run(args: Args, place: &Place) -> Result<()> {
             Update::Down(_) | Update::Reply(_) => continue,
         };
         args.print(events)?;
+    }
+}
+
+fn end_gap_by(end: Timestamp, event: &mut Event) {
+    if let Some(Incident::NotRecorded { seconds }) = event.incident {
+        let seconds = seconds.min(end.duration_since(event.time).as_secs().unsigned_abs());
+        *event = Event::new(event.time, None, Incident::NotRecorded { seconds });
     }
 }
 

@@ -189,6 +189,8 @@ fn every_job_and_event_is_listed_with_its_time() {
     let counts = ["--gpu 0", "--gpu 1 --until 7h", "--until 9h", "--gpu 5,0-1"]
         .map(|options| faults(options).json_lines().len());
     assert_eq!(counts, [0, 1, 0, 1]);
+    let gap = machine.run("gputop events --since 300h --until 299h").ok().to_owned();
+    assert!(gap.ends_with("nothing was recorded for 1h00m"), "{gap}");
     faults("--gpu GPU-a0").fails(2, "use an index or a range");
     faults("--since 1h --until 2h").fails(2, "later than --since");
     machine.run("gputop events --since soon").fails(2, "expected a time such as");

@@ -83,9 +83,10 @@ fn cpu_use_tells_busy_workers_from_waiting() {
 }
 
 #[test]
-fn a_hang_shows_in_why_the_dashboard_the_events_and_csv() {
+fn a_hang_shows_in_why_the_dashboard_the_events_the_history_and_csv() {
     let (mut machine, ranks) = ranks(&[SPINS, "", SPINS]);
     let _stream = machine.start("gputop stream >stream");
+    let _recorder = machine.start("gputop record -i 1 2>said");
     let stopped = format!("py-spy dump --pid {}", ranks[1].id());
     let text = machine.run("gputop why");
     for part in ["sleep (", "3 ranks", "on GPU 0-2", "stuck", "rank 1", &stopped] {
@@ -107,6 +108,8 @@ fn a_hang_shows_in_why_the_dashboard_the_events_and_csv() {
     assert_eq!(csv.ok().lines().nth(2), Some("stuck,stuck,1,rank_stopped"));
     let replayed = machine.run("gputop why --json --replay stream").json_lines();
     assert!(replayed[0]["stuck_seconds"].as_u64() >= Some(20));
+    let is_recorded = || machine.run("gputop events --faults").out.contains("probably stuck");
+    eventually("the history to have it", || is_recorded().then_some(()));
 
     let working = scenario::Scenario::parse(&format!("[[gpu]]\n{WORKS}")).gpus.remove(0);
     machine.change(|scenario| {

@@ -41,7 +41,8 @@ impl Device<'_> {
     }
 
     fn milliwatts_at(&self, microseconds: u64) -> u32 {
-        self.meter(self.gpu.limit_watts * (100 + 87 * self.load_at(microseconds) / 10))
+        let by_load = || self.gpu.limit_watts * (100 + 87 * self.load_at(microseconds) / 10);
+        self.gpu.watts.map_or_else(|| self.meter(by_load()), |watts| watts * 1000)
     }
 }
 

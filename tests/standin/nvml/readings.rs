@@ -43,7 +43,7 @@ device_calls! {
         *celsius = d.meter(d.gpu.celsius.unwrap_or(33 + d.load().min(100) * 35 / 100));
     };
     nvmlDeviceGetTemperatureThreshold(_d, _kind: u32, celsius: &mut u32) 2 => *celsius = 90;
-    nvmlDeviceGetPowerUsage(d, milliwatts: &mut u32) 22 => *milliwatts = d.gpu.watts.map_or_else(|| d.milliwatts_at(now_us()), |watts| watts * 1000);
+    nvmlDeviceGetPowerUsage(d, milliwatts: &mut u32) 22 => *milliwatts = d.milliwatts_at(now_us());
     nvmlDeviceGetPowerManagementDefaultLimit(d, milliwatts: &mut u32) 125 => {
         *milliwatts = d.gpu.default_limit_watts.unwrap_or(d.gpu.limit_watts) * 1000;
     };
