@@ -46,24 +46,27 @@ pub fn inventory(snapshot: &Snapshot, diagnosis: &Diagnosis) -> Inventory {
         serial: gpu.inspection.as_ref().and_then(|card| card.serial.clone().ok()),
         vbios: gpu.inspection.as_ref().and_then(|card| card.vbios.clone().ok()),
     };
-    let unread = diagnosis
-        .checks
-        .iter()
-        .filter(|check| ["not-read", "gpu-not-granted"].contains(&&*check.id));
+
     Inventory {
         time: snapshot.time,
         version: env!("CARGO_PKG_VERSION").into(),
         driver: snapshot.machine.nvidia_driver.clone(),
         cards: snapshot.gpus.iter().map(card).collect(),
-        unread: unread.map(|check| check.message.clone()).collect(),
+        unread: unread(diagnosis).map(|check| check.message.clone()).collect(),
     }
 }
 
+fn unread(diagnosis: &Diagnosis) -> impl Iterator<Item = &Check> {
+    diagnosis.checks.iter().filter(|check| ["not-read", "gpu-not-granted"].contains(&&*check.id))
+}
+
 pub fn before_the_tests(diagnosis: &Diagnosis) -> Vec<Outcome> {
+    let all_clear = match unread(diagnosis).next() {
+        None => "no problem was found",
+        Some(_) => "no problem was found in what could be read; `gputop doctor` names the rest",
+    };
     let outcomes = diagnosis.problems().map(of_check);
-    outcomes
-        .pad_using(1, |_| Outcome::of_all(Test::Doctor, Verdict::Pass, "no problem was found"))
-        .collect()
+    outcomes.pad_using(1, |_| Outcome::of_all(Test::Doctor, Verdict::Pass, all_clear)).collect()
 }
 
 /// The errors that the tests brought out, and the counts that rose.
@@ -75,9 +78,11 @@ pub fn after_the_tests(
     let errors = found.problems().filter(|check| check.severity == Severity::Error);
     let mut outcomes =
         errors.filter(|check| !known.checks.contains(check)).map(of_check).collect_vec();
+    let mut has_counts = false;
     for (earlier, &counter) in before.gpus.iter().cartesian_product(Counter::VARIANTS) {
         let now = after.gpus.iter().find(|gpu| gpu.is(earlier)).and_then(|gpu| counter.read(gpu));
         let rise = now.zip(counter.read(earlier)).and_then(|(now, then)| now.checked_sub(then));
+        has_counts |= rise.is_some();
         let Some(rise) = rise.filter(|&rise| rise > 0) else { continue };
         let verdict = if counter.is_flood(rise, took) { Verdict::Fail } else { Verdict::Pass };
         let words = format!("GPU {}: {counter} rose by {rise} during the tests", earlier.index);
@@ -91,11 +96,11 @@ pub fn after_the_tests(
         ));
     }
     if outcomes.is_empty() {
-        outcomes.push(Outcome::of_all(
-            Test::Doctor,
-            Verdict::Pass,
-            "no error count rose during the tests",
-        ));
+        let (verdict, words) = match has_counts {
+            true => (Verdict::Pass, "no error count rose during the tests"),
+            false => (Verdict::Skipped, "no error count could be read"),
+        };
+        outcomes.push(Outcome::of_all(Test::Doctor, verdict, words));
     }
     outcomes
 }
@@ -116,6 +121,9 @@ pub fn conclude(outcomes: &[Outcome]) -> Outcome {
         let of_kernels = outcomes.iter().filter(|outcome| outcome.test != Test::Doctor);
         let passed = of_kernels.filter(|outcome| outcome.verdict == Verdict::Pass);
         let gpus = passed.map(|outcome| &outcome.gpu).unique().join(",");
+        if gpus.is_empty() {
+            return Outcome::of_all(Test::Accept, Verdict::Error, "no GPU was tested");
+        }
         return Outcome::of_all(
             Test::Accept,
             Verdict::Pass,

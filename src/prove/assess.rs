@@ -1,9 +1,14 @@
 //! Sets a rate against the card's peak, and names what held it down. Pure.
 
+use std::time::Duration;
+
 use itertools::Itertools;
 
 use crate::judge::wear;
-use crate::model::{Finding, Gpu, Metric, Path, Process, Snapshot, Test, Throttle};
+use crate::model::{
+    Finding, Gpu, Metric, Outcome, Path, Process, Severity, Snapshot, Test, Text, Throttle,
+    Verdict, describe_xid,
+};
 
 /// What the collector saw of one GPU while one test ran.
 #[derive(Default)]
@@ -141,6 +146,16 @@ pub fn assess_copy(finding: &mut Finding, from: &Gpu, to: &Gpu, before: &Snapsho
         }
     });
     is_slow
+}
+
+/// For an Xid that a GPU raises while it is tested, unless a program can cause it on a sound card.
+pub fn assess_xid(gpu: &Text, code: u64) -> Option<Outcome> {
+    let words = format!("GPU {gpu} had Xid {code} during the tests: {}", describe_xid(code));
+    let outcome = match wear::xid_severity(code, false, Duration::ZERO)? {
+        Severity::Error => Outcome::of_all(Test::Doctor, Verdict::Fail, words),
+        severity => Outcome::of_all(Test::Doctor, Verdict::Pass, format!("{severity}: {words}")),
+    };
+    Some(Outcome { gpu: gpu.clone(), ..outcome })
 }
 
 fn percent(finding: &Finding, whole: Option<f64>) -> Option<f64> {

@@ -1,7 +1,7 @@
 //! Gives each device's child its orders, under a deadline.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -10,7 +10,7 @@ use itertools::Itertools;
 use tokio::time::{Instant, timeout};
 
 use super::Subject;
-use super::assess::{Telemetry, are_comparable, assess, assess_copy};
+use super::assess::{Telemetry, are_comparable, assess, assess_copy, assess_xid};
 use crate::feed::{Channel, Connection};
 use crate::helper;
 use crate::model::{
@@ -21,6 +21,7 @@ use crate::source::icd;
 
 /// A sound child reports several times a second, except while it builds or allocates.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const LAST_LOOK: Duration = Duration::from_secs(2);
 
 pub struct TestPlan {
     pub steps: Vec<Step>,
@@ -77,6 +78,8 @@ struct Run<'a> {
     before: &'a Snapshot,
     /// By the subject's name, for the test that is running on it.
     telemetry: RefCell<HashMap<Text, Telemetry>>,
+    /// Those that have been heard, each with the subject's name.
+    xids: RefCell<HashSet<(Text, u64)>>,
     tell: &'a dyn Fn(TestNews),
 }
 
@@ -102,17 +105,10 @@ pub async fn run(
     collector: &mut Channel,
     tell: &dyn Fn(TestNews),
 ) {
-    let run = Run { plan, before, telemetry: RefCell::default(), tell };
+    let run = Run { plan, before, telemetry: RefCell::default(), xids: RefCell::default(), tell };
     let watch = async {
         while let Ok(snapshot) = collector.snapshot().await {
-            for gpu in &snapshot.gpus {
-                // A subject's name is the index that its GPU had at the start.
-                let Some(at_start) = before.gpus.iter().find(|other| other.is(gpu)) else {
-                    continue;
-                };
-                let name = Text::from(at_start.index.to_string());
-                run.telemetry.borrow_mut().entry(name).or_default().observe(gpu);
-            }
+            run.observe(&snapshot);
         }
         std::future::pending().await
     };
@@ -120,9 +116,30 @@ pub async fn run(
         () = run.all() => {}
         () = watch => {}
     }
+    // What a heavy test brought out at its end has yet to be heard.
+    if plan.steps.iter().any(|step| step.test.is_heavy())
+        && let Ok(Ok(snapshot)) = timeout(LAST_LOOK, collector.snapshot()).await
+    {
+        run.observe(&snapshot);
+    }
 }
 
 impl Run<'_> {
+    fn observe(&self, snapshot: &Snapshot) {
+        for (subject, _) in &self.plan.subjects {
+            let at_start = subject.gpu.as_ref().filter(|_| subject.device.is_ok());
+            let now =
+                at_start.and_then(|at_start| snapshot.gpus.iter().find(|gpu| gpu.is(at_start)));
+            let Some(gpu) = now else { continue };
+            self.telemetry.borrow_mut().entry(subject.name.clone()).or_default().observe(gpu);
+            for &code in &gpu.xids {
+                let is_new = self.xids.borrow_mut().insert((subject.name.clone(), code));
+                if is_new && let Some(outcome) = assess_xid(&subject.name, code) {
+                    (self.tell)(TestNews::Outcome(outcome));
+                }
+            }
+        }
+    }
     async fn all(&self) {
         let mut lanes = (self.plan.subjects.iter())
             .map(|(subject, spared)| Lane { subject, spared, child: None })
@@ -260,8 +277,12 @@ impl Run<'_> {
             inject_fault: self.plan.inject_fault,
             tensor_path: self.plan.tensor_path,
         };
-        let (verdict, finding) = (self.carry_out(lane, &order).await)
+        let (verdict, mut finding) = (self.carry_out(lane, &order).await)
             .unwrap_or_else(|error| (Verdict::Error, Finding::saying(error)));
+        if verdict == Verdict::Fail && order.inject_fault {
+            // Or it could pass for a broken card's.
+            finding.detail = format!("with --inject-fault: {}", finding.detail).into();
+        }
         if verdict != Verdict::Pass {
             return (verdict, finding);
         }

@@ -7,7 +7,9 @@ use crate::judge::availability::Obstacle;
 use crate::judge::{Occupancy, display};
 use crate::model::device::Device;
 use crate::model::units::{GIB, MIB};
-use crate::model::{ClDevice, ClKind, ComputeMode, Gpu, Metric, Snapshot, SourceName, Test, Text};
+use crate::model::{
+    ClDevice, ClKind, ComputeMode, Gpu, Metric, Snapshot, SourceName, Standing, Test, Text,
+};
 use crate::select::plan::{self, Plan};
 use crate::select::{runtime, target};
 
@@ -23,6 +25,16 @@ pub fn concern(test: Test, gpu: &Gpu) -> Option<String> {
 /// A GPU that merely seems unwell is tested, since that is what the tests are for.
 fn barrier(gpu: &Gpu) -> Option<Obstacle> {
     Obstacle::of(gpu).filter(|obstacle| obstacle.stops_all_work())
+}
+
+fn why_unselected(snapshot: &Snapshot, gpu: &Gpu) -> Text {
+    match (plan::require_inventory(snapshot), gpu.selection) {
+        (Err(error), _) => error.into(),
+        (Ok(()), Standing::Outside) => {
+            format!("it is outside the inherited mask ({})", plan::inherited(snapshot)).into()
+        }
+        (Ok(()), _) => "it is not in the selection; name it with --gpu".into(),
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -84,9 +96,7 @@ impl Subject {
             let mut subject = Self { was_named: false, ..Self::of_gpu(snapshot, gpu, None) };
             match Occupancy::of(Device::whole(gpu)) {
                 _ if barrier(gpu).is_some() => {}
-                _ if !is_selected => {
-                    subject.device = Err("it is not in the selection; name it with --gpu".into())
-                }
+                _ if !is_selected => subject.device = Err(why_unselected(snapshot, gpu)),
                 Occupancy::Vacant => {}
                 occupancy => subject.device = Err(format!("it {occupancy}").into()),
             }

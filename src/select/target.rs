@@ -101,8 +101,9 @@ fn range(name: &str) -> Option<(u32, u32)> {
 fn inventory(gpus: &[Gpu]) -> String {
     match gpus {
         [] => "none was found, and `gputop doctor` says why".into(),
+        [only] => format!("this machine has only GPU {}", only.index),
         _ => format!(
-            "this machine has {}",
+            "this machine has GPUs {}",
             device::ranges(&gpus.iter().map(|gpu| gpu.index).collect_vec())
         ),
     }

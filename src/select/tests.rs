@@ -68,7 +68,7 @@ fn names_resolve_or_say_why_not() {
     assert_eq!(resolve("3, 0-1 3").unwrap(), [3, 0, 1]);
     assert_eq!(resolve("GPU-AB,acac,00000000:04:00.0").unwrap(), [1, 2, 3]);
     for (name, cause) in [
-        ("4", "this machine has 0-3"),
+        ("4", "this machine has GPUs 0-3"),
         ("3-1", "runs backwards"),
         ("cuda:0", "use the index"),
         ("GPU-a", "fits GPUs 0-3"),

@@ -5,6 +5,7 @@ use serde_json::json;
 use crate::assert_has;
 use crate::kernels::alone;
 use crate::support::Machine;
+use crate::support::scenario::Fault;
 
 /// It gives nothing from which a peak could be derived, so a processor's rates pass.
 const WITHOUT_A_PEAK: &str = "kernels = true\n[[gpu]]\ntotal_mib = 900\nfaults = { \
@@ -29,7 +30,11 @@ fn a_sound_machine_is_accepted_with_a_report_and_fails_with_a_fault() {
     ] {
         assert!(report.contains(words) && !report.contains("old "), "{words}: {report}");
     }
-    let output = machine.run(&format!("{ACCEPT} --inject-fault --json"));
+    let output = machine.run(&format!("{ACCEPT} --inject-fault --json --report new.md"));
+    assert!(
+        machine.read("new.md").contains("**Verdict: fail.** GPU 0 in fp32: with --inject-fault")
+    );
+    assert_eq!(machine.run("stat -c %a new.md").ok(), "600");
     assert_eq!(output.code, Some(1));
     assert_has(output.json_lines().last().unwrap(), json!({"test": "accept", "verdict": "fail"}));
 }
@@ -48,6 +53,41 @@ fn errors_that_the_tests_bring_out_fail_the_machine() {
     let rise = outcomes.lines().find(|line| line.contains("PCIe replays rose by 499"));
     assert!(rise.is_some_and(|line| line.contains(r#""verdict":"fail""#)), "{outcomes}");
     assert!(outcomes.lines().last().unwrap().contains("PCIe replays"), "{outcomes}");
+}
+
+#[test]
+fn a_grave_xid_fails_the_gpu_that_is_being_tested_though_the_kernel_log_is_closed() {
+    let _alone = alone();
+    for tests in ["accept", "latency burn"] {
+        let mut machine = Machine::playing(WITHOUT_A_PEAK);
+        let mut terminal =
+            machine.terminal(&format!("gputop test {tests} --seconds 2 --json >out"));
+        terminal.wait_until("a first result", |_| machine.read("out").contains("latency"));
+        machine.change(|scenario| scenario.gpus[0].xids = vec![13, 48]);
+        assert_eq!(terminal.wait_for_exit().code(), Some(1));
+        let outcomes = machine.read("out");
+        assert!(
+            outcomes.contains("GPU 0 had Xid 48") && !outcomes.contains("Xid 13"),
+            "{outcomes}"
+        );
+    }
+}
+
+#[test]
+fn a_machine_on_which_no_test_can_run_gets_a_verdict_with_the_true_reason() {
+    let machine = Machine::bare();
+    let output = machine.run(&format!("{ACCEPT} --expect 8 --report none.md"));
+    assert_eq!(output.code, Some(1));
+    assert!(machine.read("none.md").contains("**Verdict: fail.** GPUs found: 0 of 8 expected"));
+
+    let mut machine = Machine::playing(WITHOUT_A_PEAK);
+    machine.run(&format!("{ACCEPT} --gpu 7 --report no.md")).fails(2, "has only GPU 0");
+    assert!(!machine.path("no.md").exists());
+    let hidden = machine.run(&format!("CUDA_VISIBLE_DEVICES= {ACCEPT}")).out;
+    assert!(hidden.contains("fp32") && !hidden.contains("name it with --gpu"), "{hidden}");
+    machine.change(|scenario| scenario.nvml_fault = Some(Fault::Error(18)));
+    let down = machine.run(ACCEPT).out;
+    assert!(down.contains("cannot be listed") && down.contains("no error count could"), "{down}");
 }
 
 #[test]

@@ -1,13 +1,15 @@
 //! `gputop test accept`: the doctor and every test, here or on other hosts, with one verdict.
 
 use std::cell::RefCell;
-use std::fs::File;
-use std::io::Write;
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
+use rustix::fs::{Access, access};
 
 use super::Args;
 use super::printer::Printer;
@@ -15,27 +17,24 @@ use crate::command::{Place, doctor, exit_code, print_lines};
 use crate::feed::{Origin, live};
 use crate::model::{Outcome, Test, TestNews, Text, Verdict};
 use crate::prove::acceptance::{self, Trial};
-use crate::{paths, prove, report};
+use crate::{files, paths, prove, report};
 
 pub async fn run(args: &Args, place: &Place) -> Result<ExitCode> {
-    // A report that cannot be written is refused before the minute of tests, and one that is there
-    // is kept until there is another.
-    let open = |path| File::options().append(true).create(true).open(path);
-    let cannot_write =
-        || format!("cannot write {}", args.report.clone().unwrap_or_default().display());
-    let report = args.report.as_ref().map(open).transpose().with_context(cannot_write)?;
+    let cannot_write = |path: &Path| format!("cannot write {}", path.display());
+    if let Some(path) = &args.report {
+        ensure_writable(path).with_context(|| cannot_write(path))?;
+    }
 
     let printer = RefCell::new(Printer::new(args));
     let trials = match place.is_remote() {
         true => join_all(place.origins()?.iter().map(|host| there(args, host, &printer))).await,
         false => vec![here(args, place, &printer).await?],
     };
-    if let Some(mut file) = report {
-        if file.metadata()?.is_file() {
-            file.set_len(0).with_context(cannot_write)?;
-        }
-        file.write_all(report::acceptance::markdown(&trials).as_bytes())
-            .with_context(cannot_write)?;
+    if let Some(path) = &args.report {
+        let markdown = report::acceptance::markdown(&trials);
+        let file = files::private().write(true).create(true).truncate(true).open(path);
+        file.and_then(|mut file| file.write_all(markdown.as_bytes()))
+            .with_context(|| cannot_write(path))?;
     }
     let accepted = trials.iter().filter(|trial| trial.is_accepted()).count();
     if place.is_remote() && !args.json {
@@ -45,6 +44,18 @@ pub async fn run(args: &Args, place: &Place) -> Result<ExitCode> {
         )?;
     }
     Ok(exit_code(accepted == trials.len()))
+}
+
+/// Before the minute of tests, and with no trace, since they may never end in a report.
+fn ensure_writable(path: &Path) -> io::Result<()> {
+    match fs::File::create_new(path) {
+        Ok(_) => fs::remove_file(path),
+        Err(_) if path.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            Ok(access(path, Access::WRITE_OK)?)
+        }
+        Err(error) => Err(error),
+    }
 }
 
 async fn here(args: &Args, place: &Place, printer: &RefCell<Printer<'_>>) -> Result<Trial> {
@@ -59,14 +70,15 @@ async fn here(args: &Args, place: &Place, printer: &RefCell<Printer<'_>>) -> Res
 
     let (started, before) = (Instant::now(), examine().await?);
     let session = super::prepare(args, acceptance::steps(args.seconds), place).await?;
-    let Some(mut session) = session else { anyhow::bail!("nothing was tested") };
-    // A GPU that cannot be tested is not accepted.
-    session.plan.subjects.iter_mut().for_each(|(subject, _)| subject.was_named = true);
     tell(TestNews::Inventory(acceptance::inventory(&before.0, &before.1)));
     tell_all(acceptance::before_the_tests(&before.1));
-    prove::run(&session.plan, &session.snapshot, &mut session.collector, &tell).await;
-    // The collector is still open, since a driver that has no client forgets its error counts.
-    tell_all(acceptance::after_the_tests(&before, &examine().await?, started.elapsed()));
+    if let Some(mut session) = session {
+        // A GPU that cannot be tested is not accepted.
+        session.plan.subjects.iter_mut().for_each(|(subject, _)| subject.was_named = true);
+        prove::run(&session.plan, &session.snapshot, &mut session.collector, &tell).await;
+        // The collector is still open, since a driver that has no client forgets its error counts.
+        tell_all(acceptance::after_the_tests(&before, &examine().await?, started.elapsed()));
+    }
     let conclusion = acceptance::conclude(&trial.borrow().outcomes);
     tell(TestNews::Outcome(conclusion));
     Ok(trial.into_inner())

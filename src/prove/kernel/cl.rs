@@ -111,7 +111,7 @@ impl ClQueue {
 
     /// Queues that share one context, and so their buffers. The devices are of one driver.
     pub fn open_together<const N: usize>(wanted: [&ClDevice; N]) -> Result<[Self; N]> {
-        let present = opencl::devices(&wanted[0].icd)?;
+        let present = opencl::devices(&wanted[0].icd).context("its OpenCL driver")?;
         let find = |wanted: &ClDevice| {
             let found = present.iter().find(|(_, found)| found.is(wanted));
             found.map(|&(device, _)| device).context("OpenCL no longer lists the device")
