@@ -22,12 +22,14 @@ const TARGET: &str =
     r#"to="$HOME/.cargo/bin/gputop"; [ -e "$to" ] || to="$HOME/.local/bin/gputop""#;
 /// Another program has this name too, and is not run to find out.
 const LOOK: &str = r#"found=$(command -v gputop); if [ -e "$to" ] || [ -L "$to" ]; then found=$to; fi; \
-if [ -n "$found" ] && grep -q GPUTOP_SYSROOT "$found"; then "$found" --version; \
-elif [ "$found" = "$to" ]; then echo "$to is another program, and is left alone" >&2; exit 1; \
+if [ -n "$found" ] && grep -q GPUTOP_SYSROOT "$found"; then "$found" --version || \
+{ echo "$found does not run, so its version is unknown; remove it and try again" >&2; exit 1; }; \
+elif [ "$found" = "$to" ]; then echo "$to is another program; move it and try again" >&2; exit 1; \
 else echo none; fi"#;
 /// `$1` is the size, since a connection that breaks also ends the input.
 const COPY: &str = r#"set -e; mkdir -p "${to%/*}"; new=$(mktemp "$to.XXXXXX"); trap "rm -f \"\$new\"" EXIT; \
-cat >"$new"; [ $(wc -c <"$new") -eq "$1" ]; chmod 755 "$new"; \
+why=$(cat 2>&1 >"$new") || { echo "cannot write $to:" ${why##*:} >&2; exit 1; }; \
+[ $(wc -c <"$new") -eq "$1" ]; chmod 755 "$new"; \
 why=$("$new" --version 2>&1) || { echo "this binary does not run there:" ${why##*"$new:"} >&2; exit 1; }; \
 mv -f "$new" "$to"; echo "$to""#;
 

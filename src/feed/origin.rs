@@ -86,6 +86,10 @@ impl Origin {
                 words.rsplit(": ").next().unwrap_or_default().into()
             }
             (_, Some(_), Some(words)) => words.trim_start_matches("gputop: ").into(),
+            (Self::Ssh(_), Some(0), _) => {
+                "the gputop there ended without an answer; is it another program of that name?"
+                    .into()
+            }
             (Self::Ssh(_), _, _) => "the connection was lost".into(),
             (Self::Local { .. }, _, _) => {
                 format!("the helper process {}", helper::describe_end(status))

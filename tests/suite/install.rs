@@ -51,4 +51,8 @@ fn only_an_older_gputop_of_ours_is_replaced_and_only_by_one_that_runs() {
     assert!(output.out.contains("already has 0.10.0") && output.out.contains("in place of 0.1.0"));
     assert!(kept.iter().all(|path| machine.read(path).starts_with("#!/bin/sh")));
     assert_eq!(machine.run("find far* -type f | wc -l").ok(), "5");
+
+    machine.run("gputop list --host intel").fails(1, "another program");
+    give(&machine, "broken", "exit 1 # GPUTOP_SYSROOT");
+    machine.run("gputop install --host broken").fails(1, "bin/gputop does not run, so");
 }
