@@ -42,14 +42,15 @@ impl Roster {
     }
 
     /// A silent GPU that has given no UUID or PCI address, is taken for the one that last had its index.
-    fn name(&self, silent: Gpu, listed: &[Gpu]) -> Gpu {
+    fn name(&self, mut silent: Gpu, listed: &[Gpu]) -> Gpu {
         let fits = |known: &&Gpu| known.index == silent.index && known.driver == silent.driver;
-        match self.known.iter().find(fits) {
-            Some(known) if !silent.is_identified() && !is_listed(known, listed) => {
-                Gpu { id: known.id.clone(), pci: known.pci, name: known.name.clone(), ..silent }
-            }
-            _ => silent,
+        if let Some(known) = self.known.iter().find(fits)
+            && !silent.is_identified()
+            && !is_listed(known, listed)
+        {
+            silent.take_identity_of(known);
         }
+        silent
     }
 }
 

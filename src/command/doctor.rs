@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Place, exit_code, print_json, print_lines};
 use crate::doctor::{self, Evidence};
 use crate::feed::{Origin, live};
-use crate::model::{Check, Diagnosis, Fact, Severity, Snapshot};
+use crate::model::{Check, Diagnosis, Fact, Gpu, Severity, Snapshot};
 use crate::protocol::Demand;
 
 #[derive(Default, clap::Args)]
@@ -41,25 +41,33 @@ struct HostDiagnosis<'a> {
 
 pub async fn run(args: Args, place: &Place) -> Result<ExitCode> {
     let diagnosis = match &place.origins()?[..] {
-        [Origin::Local { .. }] => examine(&args, place).await?.1,
-        [remote] => live::diagnose(remote, &args.for_a_host()).await?,
+        [Origin::Local { .. }] => examine(&args, place, &[]).await?.1,
+        [remote] if !args.json => live::diagnose(remote, &args.for_a_host()).await?,
         many => return on_many_hosts(&args, many).await,
     };
     if args.json {
         print_json(&diagnosis)?;
     } else {
-        print_lines(diagnosis.checks.iter().map(|Check { id, severity, message, remedy }| {
-            let remedy = remedy.as_ref().map(|remedy| format!("\n{:8}-> {remedy}", ""));
-            format!("{severity:<7} {message} [{id}]{}", remedy.unwrap_or_default())
-        }))?;
+        print_lines(diagnosis.checks.iter().map(
+            |Check { id, severity, message, remedy, .. }| {
+                let remedy = remedy.as_ref().map(|remedy| format!("\n{:8}-> {remedy}", ""));
+                format!("{severity:<7} {message} [{id}]{}", remedy.unwrap_or_default())
+            },
+        ))?;
     }
     Ok(exit_code(!diagnosis.has_error()))
 }
 
-/// This machine as the doctor saw it, and what it found.
-pub async fn examine(args: &Args, place: &Place) -> Result<(Snapshot, Diagnosis)> {
+/// This machine as the doctor saw it, and what it found. A GPU that no longer says who it is counts
+/// as the one of `earlier` that had its index.
+pub async fn examine(args: &Args, place: &Place, earlier: &[Gpu]) -> Result<(Snapshot, Diagnosis)> {
     let demand = Demand::complete(Demand::machine_report() | Fact::Inspection);
-    let snapshot = place.snapshot(Demand { fresh_probes: args.fresh, ..demand }).await?;
+    let mut snapshot = place.snapshot(Demand { fresh_probes: args.fresh, ..demand }).await?;
+    for gpu in snapshot.gpus.iter_mut().filter(|gpu| !gpu.is_identified()) {
+        if let Some(known) = earlier.iter().find(|known| known.index == gpu.index) {
+            gpu.take_identity_of(known);
+        }
+    }
     let evidence = Evidence::gather(&place.root(), snapshot);
     let diagnosis = doctor::diagnose(&evidence, args.expect);
     Ok((evidence.snapshot, diagnosis))

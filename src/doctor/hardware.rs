@@ -26,7 +26,9 @@ pub fn check(evidence: &Evidence, found: &mut Findings) {
         found.add(Error, "node-permission", format!("this user cannot open {}", node.path), remedy);
     }
     libraries(evidence, found);
-    snapshot.gpus.iter().for_each(|gpu| state(gpu, found));
+    for gpu in &snapshot.gpus {
+        found.about(gpu, |found| state(gpu, found));
+    }
 }
 
 fn kernel_driver(device: &PciDevice, snapshot: &Snapshot, found: &mut Findings) {

@@ -16,16 +16,7 @@ use crate::model::{
 pub fn check(evidence: &Evidence, found: &mut Findings) {
     let gpus = &evidence.snapshot.gpus;
     for gpu in gpus {
-        let before = found.errors();
-        faults(gpu, found);
-        for sign in wear::signs(gpu, gpus, evidence.awake_time) {
-            let (id, remedy) = id_and_remedy(&sign, gpu);
-            found.add(sign.severity(), id, format!("GPU {} {sign}", gpu.index), remedy);
-        }
-        past_xids(&format!("GPU {}", gpu.index), gpu.pci, evidence, found);
-        if found.errors() == before {
-            found.ok("gpu-found", format!("{}: {}", place(gpu), gpu.status));
-        }
+        found.about(gpu, |found| check_one(gpu, evidence, found));
     }
     let logged = evidence.xids.iter().flatten().map(|xid| xid.address).unique();
     for address in logged.filter(|&address| gpus.iter().all(|gpu| gpu.pci != Some(address))) {
@@ -35,6 +26,18 @@ pub fn check(evidence: &Evidence, found: &mut Findings) {
     let gaps = answering.map(|gpu| (unread(gpu, evidence), gpu.index)).into_group_map();
     for (gap, indices) in gaps.into_iter().filter(|(gap, _)| !gap.is_empty()).sorted() {
         found.say(Note, "not-read", format!("not read on GPU {}: {gap}", device::ranges(&indices)));
+    }
+}
+
+fn check_one(gpu: &Gpu, evidence: &Evidence, found: &mut Findings) {
+    faults(gpu, found);
+    for sign in wear::signs(gpu, &evidence.snapshot.gpus, evidence.awake_time) {
+        let (id, remedy) = id_and_remedy(&sign, gpu);
+        found.add(sign.severity(), id, format!("GPU {} {sign}", gpu.index), remedy);
+    }
+    past_xids(&format!("GPU {}", gpu.index), gpu.pci, evidence, found);
+    if !found.has_error() {
+        found.ok("gpu-found", format!("{}: {}", place(gpu), gpu.status));
     }
 }
 

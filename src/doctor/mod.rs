@@ -10,7 +10,7 @@ mod opencl;
 
 pub use evidence::Evidence;
 
-use crate::model::{Check, Diagnosis, Severity, Text};
+use crate::model::{Check, Diagnosis, Gpu, Severity, Text};
 
 pub fn diagnose(evidence: &Evidence, expected_gpus: Option<usize>) -> Diagnosis {
     let mut found = Findings::default();
@@ -41,11 +41,24 @@ impl Findings {
     }
 
     fn say(&mut self, severity: Severity, id: &str, message: impl Into<Text>) {
-        self.0.push(Check { id: id.into(), severity, message: message.into(), remedy: None });
+        self.0.push(Check {
+            id: id.into(),
+            gpu: None,
+            severity,
+            message: message.into(),
+            remedy: None,
+        });
     }
 
-    fn errors(&self) -> usize {
-        self.0.iter().filter(|check| check.severity == Severity::Error).count()
+    /// What `check` finds is about this GPU alone.
+    fn about(&mut self, gpu: &Gpu, check: impl FnOnce(&mut Self)) {
+        let mut own = Self::default();
+        check(&mut own);
+        self.0.extend(own.0.into_iter().map(|check| Check { gpu: Some(gpu.index), ..check }));
+    }
+
+    fn has_error(&self) -> bool {
+        self.0.iter().any(|check| check.severity == Severity::Error)
     }
 
     fn add(
@@ -56,6 +69,6 @@ impl Findings {
         remedy: impl Into<Text>,
     ) {
         let (id, message, remedy) = (id.into(), message.into(), Some(remedy.into()));
-        self.0.push(Check { id, severity, message, remedy });
+        self.0.push(Check { id, gpu: None, severity, message, remedy });
     }
 }

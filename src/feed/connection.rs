@@ -47,6 +47,10 @@ impl Connection {
         })
     }
 
+    pub fn pid(&self) -> Option<u32> {
+        self.child.id()
+    }
+
     pub(super) fn during(self, login: Option<Login>) -> Self {
         Self { login, ..self }
     }

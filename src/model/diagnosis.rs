@@ -20,6 +20,9 @@ pub enum Severity {
 pub struct Check {
     /// Stays the same from release to release.
     pub id: Text,
+    /// The index of the one GPU that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gpu: Option<u32>,
     pub severity: Severity,
     pub message: Text,
     pub remedy: Option<Text>,

@@ -160,6 +160,12 @@ impl Gpu {
         Self { index, id, pci, vendor, name, driver, ..Self::default() }
     }
 
+    pub fn take_identity_of(&mut self, known: &Self) {
+        self.id = known.id.clone();
+        self.pci = known.pci;
+        self.name = known.name.clone();
+    }
+
     /// The name without the maker's prefix, for narrow columns.
     pub fn short_name(&self) -> &str {
         ["NVIDIA ", "GeForce ", "AMD ", "Intel(R) ", "Intel "]

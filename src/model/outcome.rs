@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumMessage};
 
 use super::units::span;
-use super::{GpuId, PciAddress, Text};
+use super::{GpuId, PciAddress, Severity, Text};
 
 #[derive(
     Clone,
@@ -175,6 +175,16 @@ impl Outcome {
     pub fn of_all(test: Test, verdict: Verdict, detail: impl Into<Text>) -> Self {
         Self { test, gpu: "all".into(), peer: None, verdict, finding: Finding::saying(detail) }
     }
+
+    /// A finding about the health of one GPU, or else of the machine.
+    pub fn of_doctor(gpu: Option<u32>, severity: Severity, words: &str) -> Self {
+        let all = match severity {
+            Severity::Error => Self::of_all(Test::Doctor, Verdict::Fail, words),
+            _ => Self::of_all(Test::Doctor, Verdict::Pass, format!("{severity}: {words}")),
+        };
+        Self { gpu: gpu.map_or(all.gpu.clone(), |index| index.to_string().into()), ..all }
+    }
+
     /// Such as `0`, or `0>1` for a copy.
     pub fn place(&self) -> String {
         self.peer.as_ref().map_or(self.gpu.to_string(), |peer| format!("{}>{peer}", self.gpu))
@@ -229,4 +239,6 @@ pub struct Card {
     pub pci: Option<PciAddress>,
     pub serial: Option<Text>,
     pub vbios: Option<Text>,
+    /// False for one that `--gpu` leaves out.
+    pub is_named: bool,
 }

@@ -37,7 +37,7 @@ pub fn steps(burn_seconds: Option<f64>) -> Vec<Step> {
     Test::ACCEPTANCE.iter().map(|&test| Step { test, seconds: seconds(test) }).collect()
 }
 
-pub fn inventory(snapshot: &Snapshot, diagnosis: &Diagnosis) -> Inventory {
+pub fn inventory(snapshot: &Snapshot, diagnosis: &Diagnosis, named: &[&Text]) -> Inventory {
     let card = |gpu: &Gpu| Card {
         gpu: gpu.index.to_string().into(),
         name: gpu.name.clone(),
@@ -45,6 +45,7 @@ pub fn inventory(snapshot: &Snapshot, diagnosis: &Diagnosis) -> Inventory {
         pci: gpu.pci,
         serial: gpu.inspection.as_ref().and_then(|card| card.serial.clone().ok()),
         vbios: gpu.inspection.as_ref().and_then(|card| card.vbios.clone().ok()),
+        is_named: named.contains(&&gpu.index.to_string().into()),
     };
 
     Inventory {
@@ -84,9 +85,9 @@ pub fn after_the_tests(
         let rise = now.zip(counter.read(earlier)).and_then(|(now, then)| now.checked_sub(then));
         has_counts |= rise.is_some();
         let Some(rise) = rise.filter(|&rise| rise > 0) else { continue };
-        let verdict = if counter.is_flood(rise, took) { Verdict::Fail } else { Verdict::Pass };
+        let severity = if counter.is_flood(rise, took) { Severity::Error } else { Severity::Note };
         let words = format!("GPU {}: {counter} rose by {rise} during the tests", earlier.index);
-        outcomes.push(Outcome::of_all(Test::Doctor, verdict, words));
+        outcomes.push(Outcome::of_doctor(Some(earlier.index), severity, &words));
     }
     if after.gpus.len() < before.gpus.len() {
         outcomes.push(Outcome::of_all(
@@ -106,17 +107,15 @@ pub fn after_the_tests(
 }
 
 fn of_check(check: &Check) -> Outcome {
-    match check.severity {
-        Severity::Error => Outcome::of_all(Test::Doctor, Verdict::Fail, check.message.clone()),
-        severity => {
-            Outcome::of_all(Test::Doctor, Verdict::Pass, format!("{severity}: {}", check.message))
-        }
-    }
+    Outcome::of_doctor(check.gpu, check.severity, &check.message)
 }
 
 /// The worst verdict, with its first reason.
 pub fn conclude(outcomes: &[Outcome]) -> Outcome {
-    let faults = outcomes.iter().filter(|outcome| outcome.verdict.is_bad()).collect_vec();
+    let faults = outcomes.iter().filter(|outcome| outcome.verdict.is_bad());
+    // One cause can keep every test from running.
+    let faults =
+        faults.unique_by(|outcome| (outcome.place(), &outcome.finding.detail)).collect_vec();
     let Some(worst) = faults.iter().min_by_key(|outcome| soundness(outcome.verdict)) else {
         let of_kernels = outcomes.iter().filter(|outcome| outcome.test != Test::Doctor);
         let passed = of_kernels.filter(|outcome| outcome.verdict == Verdict::Pass);
@@ -165,6 +164,7 @@ impl Trial {
             TestNews::Inventory(inventory) => self.inventory = Some(inventory),
         }
     }
+
     pub fn conclusion(&self) -> Option<&Outcome> {
         self.outcomes.last().filter(|outcome| outcome.test == Test::Accept)
     }
@@ -179,6 +179,23 @@ impl Trial {
 
     pub fn outcomes_of<'a>(&'a self, card: &'a Card) -> impl Iterator<Item = &'a Outcome> {
         self.outcomes.iter().filter(|outcome| outcome.gpu == card.gpu)
+    }
+
+    /// The tests that were due on it when the host stopped answering.
+    pub fn unfinished(&self, card: &Card) -> Vec<Test> {
+        let is_done = |test: &Test| self.outcomes_of(card).any(|outcome| outcome.test == *test);
+        Test::ACCEPTANCE.iter().copied().filter(|test| card.is_named && !is_done(test)).collect()
+    }
+
+    fn verdict_on(&self, card: &Card) -> Verdict {
+        // The doctor's warnings do not make a GPU that was not tested pass.
+        let counts = |outcome: &&Outcome| outcome.test != Test::Doctor || outcome.verdict.is_bad();
+        let verdicts = self.outcomes_of(card).filter(counts).map(|outcome| outcome.verdict);
+        let unfinished = self.unfinished(card).into_iter().map(|_| Verdict::Error);
+        verdicts
+            .chain(unfinished)
+            .min_by_key(|&verdict| soundness(verdict))
+            .unwrap_or(Verdict::Skipped)
     }
 }
 
@@ -195,11 +212,10 @@ pub fn rank(trials: &[Trial]) -> Vec<Rank<'_>> {
     let ranks = cards.map(|(trial, card)| {
         let rates = trial.outcomes_of(card).filter_map(rate);
         let shares = rates.map(|(test, value)| (test, 100.0 * value / best[&(&card.name, test)]));
-        let verdicts = trial.outcomes_of(card).map(|outcome| outcome.verdict);
         Rank {
             host: &trial.host,
             card,
-            verdict: verdicts.min_by_key(|&verdict| soundness(verdict)).unwrap_or(Verdict::Skipped),
+            verdict: trial.verdict_on(card),
             weakest: shares.min_by(|a, b| a.1.total_cmp(&b.1)),
         }
     });

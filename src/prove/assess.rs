@@ -6,8 +6,7 @@ use itertools::Itertools;
 
 use crate::judge::wear;
 use crate::model::{
-    Finding, Gpu, Metric, Outcome, Path, Process, Severity, Snapshot, Test, Text, Throttle,
-    Verdict, describe_xid,
+    Finding, Gpu, Metric, Outcome, Path, Process, Snapshot, Test, Throttle, describe_xid,
 };
 
 /// What the collector saw of one GPU while one test ran.
@@ -23,7 +22,7 @@ pub struct Telemetry {
 }
 
 impl Telemetry {
-    pub fn observe(&mut self, gpu: &Gpu) {
+    pub fn observe(&mut self, gpu: &Gpu, foreign_jobs: &[&Process]) {
         let reading = |metric| gpu.readings.get(metric);
         self.hottest =
             self.hottest.into_iter().chain(reading(Metric::Temperature)).reduce(f64::max);
@@ -34,12 +33,8 @@ impl Telemetry {
             self.lowest_clock =
                 self.lowest_clock.into_iter().chain(reading(Metric::CoreClock)).reduce(f64::min);
         }
-        // A process that is out of sight may be the test itself.
-        let is_foreign = |process: &&Process| {
-            process.name.as_ref().is_some_and(|name| !name.starts_with("gputop"))
-        };
         if self.company.is_empty() {
-            self.company.extend(gpu.compute_processes().filter(is_foreign).cloned());
+            self.company.extend(foreign_jobs.iter().copied().cloned());
         }
         self.throttles.extend(gpu.readings.throttle.iter().flatten());
         self.throttles = self.throttles.iter().copied().unique().collect();
@@ -149,13 +144,10 @@ pub fn assess_copy(finding: &mut Finding, from: &Gpu, to: &Gpu, before: &Snapsho
 }
 
 /// For an Xid that a GPU raises while it is tested, unless a program can cause it on a sound card.
-pub fn assess_xid(gpu: &Text, code: u64) -> Option<Outcome> {
-    let words = format!("GPU {gpu} had Xid {code} during the tests: {}", describe_xid(code));
-    let outcome = match wear::xid_severity(code, false, Duration::ZERO)? {
-        Severity::Error => Outcome::of_all(Test::Doctor, Verdict::Fail, words),
-        severity => Outcome::of_all(Test::Doctor, Verdict::Pass, format!("{severity}: {words}")),
-    };
-    Some(Outcome { gpu: gpu.clone(), ..outcome })
+pub fn assess_xid(index: u32, code: u64) -> Option<Outcome> {
+    let severity = wear::xid_severity(code, false, Duration::ZERO)?;
+    let words = format!("GPU {index} had Xid {code} during the tests: {}", describe_xid(code));
+    Some(Outcome::of_doctor(Some(index), severity, &words))
 }
 
 fn percent(finding: &Finding, whole: Option<f64>) -> Option<f64> {
@@ -264,7 +256,7 @@ mod tests {
         let (mut gpu, mut seen, mut finding) =
             (h100(), Telemetry::default(), Finding::measured(value, "", ""));
         change(&mut gpu);
-        seen.observe(&gpu);
+        seen.observe(&gpu, &[]);
         (
             assess(&mut finding, test, &gpu, &seen, twin),
             finding.cause.map(|cause| cause.to_string()),

@@ -5,6 +5,7 @@ mod assess;
 pub mod kernel;
 mod runner;
 mod subject;
+mod watch;
 
 pub use runner::{Step, TestPlan, run};
 pub use subject::{Subject, concern};

@@ -1,7 +1,6 @@
 //! Gives each device's child its orders, under a deadline.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
@@ -10,7 +9,8 @@ use itertools::Itertools;
 use tokio::time::{Instant, timeout};
 
 use super::Subject;
-use super::assess::{Telemetry, are_comparable, assess, assess_copy, assess_xid};
+use super::assess::{Telemetry, are_comparable, assess, assess_copy};
+use super::watch::Watch;
 use crate::feed::{Channel, Connection};
 use crate::helper;
 use crate::model::{
@@ -27,6 +27,8 @@ pub struct TestPlan {
     pub steps: Vec<Step>,
     /// Each with the tests that it is spared, and why.
     pub subjects: Vec<(Subject, Vec<(Test, Text)>)>,
+    /// Tests go on beside a job that comes while they run.
+    pub force: bool,
     pub inject_fault: bool,
     pub tensor_path: Option<TensorPath>,
     /// `p2p` also copies between two contexts of each GPU.
@@ -76,10 +78,7 @@ impl Measurement {
 struct Run<'a> {
     plan: &'a TestPlan,
     before: &'a Snapshot,
-    /// By the subject's name, for the test that is running on it.
-    telemetry: RefCell<HashMap<Text, Telemetry>>,
-    /// Those that have been heard, each with the subject's name.
-    xids: RefCell<HashSet<(Text, u64)>>,
+    watch: RefCell<Watch>,
     tell: &'a dyn Fn(TestNews),
 }
 
@@ -105,7 +104,7 @@ pub async fn run(
     collector: &mut Channel,
     tell: &dyn Fn(TestNews),
 ) {
-    let run = Run { plan, before, telemetry: RefCell::default(), xids: RefCell::default(), tell };
+    let run = Run { plan, before, watch: RefCell::default(), tell };
     let watch = async {
         while let Ok(snapshot) = collector.snapshot().await {
             run.observe(&snapshot);
@@ -131,13 +130,8 @@ impl Run<'_> {
             let now =
                 at_start.and_then(|at_start| snapshot.gpus.iter().find(|gpu| gpu.is(at_start)));
             let Some(gpu) = now else { continue };
-            self.telemetry.borrow_mut().entry(subject.name.clone()).or_default().observe(gpu);
-            for &code in &gpu.xids {
-                let is_new = self.xids.borrow_mut().insert((subject.name.clone(), code));
-                if is_new && let Some(outcome) = assess_xid(&subject.name, code) {
-                    (self.tell)(TestNews::Outcome(outcome));
-                }
-            }
+            let faults = self.watch.borrow_mut().observe(subject, gpu);
+            faults.into_iter().map(TestNews::Outcome).for_each(self.tell);
         }
     }
     async fn all(&self) {
@@ -155,17 +149,17 @@ impl Run<'_> {
     }
 
     /// A GPU is slow only if it is so twice. All take part again, so that it has the same company
-    /// and its twins the same task.
+    /// and its twins the same task, and the figures that are given are all of one round.
     async fn step(&self, lanes: &mut [Lane<'_>], step: Step) {
         let mut outcomes = self.round(lanes, step).await;
         if outcomes.iter().any(|outcome| outcome.verdict == Verdict::Slow) {
             for (first, second) in
                 outcomes.iter_mut().zip(self.round(lanes, step.lengthened()).await)
             {
-                let turned_out_wrong =
-                    first.verdict == Verdict::Pass && second.verdict == Verdict::Fail;
-                if first.verdict == Verdict::Slow || turned_out_wrong {
-                    *first = second;
+                match (first.verdict, second.verdict) {
+                    (Verdict::Pass, Verdict::Slow) => first.finding = second.finding,
+                    (Verdict::Pass | Verdict::Slow, _) => *first = second,
+                    _ => {}
                 }
             }
         }
@@ -244,10 +238,12 @@ impl Run<'_> {
         peer: Option<&Subject>,
     ) -> Measurement {
         let (subject, test) = (lane.subject, step.test);
-        self.telemetry.borrow_mut().remove(&subject.name);
-        let (verdict, finding) = match usable(subject, lane.spared, test) {
-            Err(why) if subject.was_named => (Verdict::Error, Finding::saying(why.clone())),
-            Err(why) => (Verdict::Skipped, Finding::saying(why.clone())),
+        self.watch.borrow_mut().telemetry.remove(&subject.name);
+        let device = usable(subject, lane.spared, test).map_err(Text::clone);
+        let refusal = [subject].into_iter().chain(peer).find_map(|end| self.refusal(end));
+        let (verdict, finding) = match refusal.map_or(device, Err) {
+            Err(why) if subject.was_named => (Verdict::Error, Finding::saying(why)),
+            Err(why) => (Verdict::Skipped, Finding::saying(why)),
             Ok(_) if test == Test::P2p && peer.is_none() => {
                 let why = "needs two GPUs of one driver, as in --gpu 0,1";
                 (Verdict::Skipped, Finding::saying(why))
@@ -255,8 +251,14 @@ impl Run<'_> {
             Ok(device) => self.try_on(lane, step, device, peer).await,
         };
         let (gpu, peer) = (subject.name.clone(), peer.map(|peer| peer.name.clone()));
-        let seen = self.telemetry.borrow_mut().remove(&gpu).unwrap_or_default();
+        let seen = self.watch.borrow_mut().telemetry.remove(&gpu).unwrap_or_default();
         Measurement { outcome: Outcome { test, gpu, peer, verdict, finding }, seen }
+    }
+
+    fn refusal(&self, subject: &Subject) -> Option<Text> {
+        let watch = self.watch.borrow();
+        let jobs = watch.newcomers(subject).filter(|_| !self.plan.force)?;
+        Some(format!("not run: GPU {} is now used by {jobs}; --force runs it", subject.name).into())
     }
 
     async fn try_on(
@@ -299,7 +301,9 @@ impl Run<'_> {
             None => {
                 let mut command = helper::command(&["kernel"]);
                 icd::unmask(&mut command);
-                Connection::open(command)?
+                let child = Connection::open(command)?;
+                self.watch.borrow_mut().add_child(child.pid());
+                child
             }
         };
         child.send(order).await;
@@ -339,8 +343,8 @@ impl Run<'_> {
     ) {
         let whole = seconds.map_or(started.elapsed().as_secs_f32() / done, |all| all as f32);
         let seconds_left = (done > 0.0).then(|| (whole * (1.0 - done)).ceil() as u64);
-        let telemetry = self.telemetry.borrow();
-        let note = match telemetry.get(&subject.name).zip(subject.gpu.as_ref()) {
+        let watch = self.watch.borrow();
+        let note = match watch.telemetry.get(&subject.name).zip(subject.gpu.as_ref()) {
             Some((seen, gpu)) if test == Test::Burn => {
                 format!("{note}, {}", seen.summary(gpu)).into()
             }

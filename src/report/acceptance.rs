@@ -6,7 +6,7 @@ use crate::model::units::or_dash;
 use crate::model::{Outcome, Test, Verdict};
 use crate::prove::acceptance::{Rank, Trial, rank};
 
-const RANK_TITLES: [&str; 6] = ["Host", "GPU", "Model", "Tests", "Weakest in", "Of the best"];
+const RANK_TITLES: [&str; 6] = ["Host", "GPU", "Model", "Verdict", "Weakest in", "Of the best"];
 
 /// For a terminal.
 pub fn ranking(trials: &[Trial]) -> Vec<String> {
@@ -80,8 +80,12 @@ fn host(trial: &Trial) -> Vec<String> {
     let untested = untested.iter().map(|outcome| {
         format!("{} on GPU {}: {}", outcome.test, outcome.place(), outcome.finding.detail)
     });
-    let left_out = trial.cards().filter(|card| trial.outcomes_of(card).next().is_none());
-    let gaps = left_out.map(|card| format!("GPU {}: it was not named", card.gpu)).chain(untested);
+    let left_out = trial.cards().filter_map(|card| match &trial.unfinished(card)[..] {
+        _ if !card.is_named => Some(format!("GPU {}: it was not named", card.gpu)),
+        [] => None,
+        tests => Some(format!("{} on GPU {}: not finished", tests.iter().join(", "), card.gpu)),
+    });
+    let gaps = left_out.chain(untested);
     let gaps = gaps.chain(inventory.unread.iter().map(ToString::to_string));
     blocks.push("### Not tested".into());
     blocks.push(list(gaps.chain(["video engines, display outputs, and the network".into()])));

@@ -74,6 +74,34 @@ fn a_grave_xid_fails_the_gpu_that_is_being_tested_though_the_kernel_log_is_close
 }
 
 #[test]
+fn a_job_that_comes_during_the_tests_is_left_alone() {
+    let _alone = alone();
+    let mut machine = Machine::playing(WITHOUT_A_PEAK);
+    let mut terminal = machine.terminal("gputop test latency memory --gpu 0 --seconds 5 >out");
+    terminal.wait_for("left");
+    let job = machine.job("trainer");
+    machine.place(&job, 0, "C", 100);
+    assert_eq!(terminal.wait_for_exit().code(), Some(1));
+    let last = machine.read("out").lines().last().unwrap().to_owned();
+    assert!(last.contains("memory") && last.contains("now used by trainer"), "{last}");
+}
+
+#[test]
+fn a_gpu_that_is_lost_during_the_tests_keeps_its_name() {
+    let _alone = alone();
+    let mut machine = Machine::playing(WITHOUT_A_PEAK);
+    let mut terminal = machine.terminal(&format!("{ACCEPT} >out"));
+    terminal.wait_until("a first result", |_| machine.read("out").contains("fp32"));
+    machine.change(|scenario| scenario.gpus[0].fault = Some(Fault::Error(15)));
+    terminal.wait_for_exit();
+    let out = machine.read("out");
+    assert!(
+        out.contains("GPU 0, NVIDIA H100 80GB HBM3 at 0000:01:00.0: the driver can no"),
+        "{out}"
+    );
+}
+
+#[test]
 fn a_machine_on_which_no_test_can_run_gets_a_verdict_with_the_true_reason() {
     let machine = Machine::bare();
     let output = machine.run(&format!("{ACCEPT} --expect 8 --report none.md"));
@@ -125,22 +153,29 @@ fn hosts_are_tested_together_and_their_gpus_ranked() {
     let _alone = alone();
     let machine = Machine::playing(WITHOUT_A_PEAK);
     machine.write("gone.toml", "[[gpu]]\nfault = { error = 15 }");
+    machine.write("sick.toml", format!("{WITHOUT_A_PEAK}uncorrected_errors = 4"));
     machine.install(
         "ssh",
-        r#"for word; do case $word in
-            gone) export STANDIN_SCENARIO=$HOME/gone.toml;;
+        r#"while [ "$1" != -- ]; do shift; done
+        export GPUTOP_CLAIM_FILE="$HOME/$2.claims"; : >"$GPUTOP_CLAIM_FILE"
+        case $2 in
+            gone | sick) export STANDIN_SCENARIO="$HOME/$2.toml";;
+            cut) sh -c "$3" | sed -u '/"test":"fp32"/q'; exit 255;;
             off) echo 'ssh: connect to host off port 22: No route to host' >&2; exit 255;;
-        esac; done; exec sh -c "$word""#,
+        esac; exec sh -c "$3""#,
     );
-    let output = machine.run(&format!("{ACCEPT} --host gone,good,off --report all.md"));
+    let output = machine.run(&format!("{ACCEPT} --host gone,sick,cut,good,off --report all.md"));
     let ranking: Vec<_> = output.out.lines().skip_while(|line| !line.starts_with("HOST")).collect();
-    assert!(ranking[1].starts_with("good") && ranking[1].ends_with("100%"), "{}", output.out);
+    let has =
+        |host, verdict| ranking.iter().any(|row| row.starts_with(host) && row.contains(verdict));
+    assert!(ranking[1].starts_with("good") && has("good", " pass "), "{}", output.out);
     assert!(
-        ranking[2].starts_with("gone") && ranking[3] == "hosts accepted: 1 of 3",
+        has("sick", " fail ") && has("gone", " fail ") && has("cut", " error "),
         "{}",
         output.out
     );
-    assert!(
-        output.code == Some(1) && machine.read("all.md").contains("**Verdict: error.** No route")
-    );
+    assert_eq!((output.code, ranking[5]), (Some(1), "hosts accepted: 1 of 5"));
+    let report = machine.read("all.md");
+    assert!(report.contains("**Verdict: error.** No route"), "{report}");
+    assert!(report.contains("burn on GPU 0: not finished"), "{report}");
 }

@@ -167,4 +167,9 @@ fn many_hosts_get_a_line_for_each_problem_and_a_total() {
     assert!(output.code == Some(1) && !has("good", ""));
     let hosts = machine.run("gputop doctor --json --host good,sick").json_lines();
     assert_eq!(hosts.iter().map(|line| &line["host"]).collect::<Vec<&Value>>(), ["good", "sick"]);
+    let alone = machine.run("gputop doctor --json --host off").json_lines();
+    assert_eq!(
+        (&alone[0]["host"], &alone[0]["checks"][0]["id"]),
+        (&"off".into(), &"host-unreached".into())
+    );
 }

@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
+use itertools::Itertools;
 use rustix::fs::{Access, access};
 
 use super::Args;
@@ -66,18 +67,21 @@ async fn here(args: &Args, place: &Place, printer: &RefCell<Printer<'_>>) -> Res
     };
     let tell_all =
         |outcomes: Vec<Outcome>| outcomes.into_iter().map(TestNews::Outcome).for_each(tell);
-    let examine = async || doctor::examine(&doctor::Args::expecting(args.expect), place).await;
+    let expectation = doctor::Args::expecting(args.expect);
 
-    let (started, before) = (Instant::now(), examine().await?);
+    let (started, before) = (Instant::now(), doctor::examine(&expectation, place, &[]).await?);
     let session = super::prepare(args, acceptance::steps(args.seconds), place).await?;
-    tell(TestNews::Inventory(acceptance::inventory(&before.0, &before.1)));
+    let subjects = session.iter().flat_map(|session| &session.plan.subjects);
+    let named = subjects.map(|(subject, _)| &subject.name).collect_vec();
+    tell(TestNews::Inventory(acceptance::inventory(&before.0, &before.1, &named)));
     tell_all(acceptance::before_the_tests(&before.1));
     if let Some(mut session) = session {
         // A GPU that cannot be tested is not accepted.
         session.plan.subjects.iter_mut().for_each(|(subject, _)| subject.was_named = true);
         prove::run(&session.plan, &session.snapshot, &mut session.collector, &tell).await;
         // The collector is still open, since a driver that has no client forgets its error counts.
-        tell_all(acceptance::after_the_tests(&before, &examine().await?, started.elapsed()));
+        let after = doctor::examine(&expectation, place, &before.0.gpus).await?;
+        tell_all(acceptance::after_the_tests(&before, &after, started.elapsed()));
     }
     let conclusion = acceptance::conclude(&trial.borrow().outcomes);
     tell(TestNews::Outcome(conclusion));

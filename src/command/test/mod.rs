@@ -151,6 +151,7 @@ async fn prepare(args: &Args, steps: Vec<Step>, place: &Place) -> Result<Option<
     let plan = TestPlan {
         subjects: subjects?.into_iter().map(|(spared, subject)| (subject, spared)).collect(),
         steps,
+        force: args.force,
         inject_fault: args.inject_fault,
         tensor_path: args.tensor_path,
         loopback: args.loopback,

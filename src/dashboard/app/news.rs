@@ -167,8 +167,12 @@ impl App {
             TestNews::Progress(_) if !self.tests.is_running => {}
             TestNews::Progress(progress) => self.tests.progress = Some(progress),
             TestNews::Outcome(outcome) => {
-                if outcome.verdict == Verdict::Fail && outcome.test != Test::Accept {
-                    self.complain(format!("GPU {} failed {}", outcome.place(), outcome.test));
+                match (outcome.verdict, outcome.test) {
+                    (Verdict::Fail, Test::Doctor) => self.complain(outcome.finding.detail.clone()),
+                    (Verdict::Fail, test) if test != Test::Accept => {
+                        self.complain(format!("GPU {} failed {test}", outcome.place()));
+                    }
+                    _ => {}
                 }
                 self.tests.progress = None;
                 self.tests.outcomes.push(outcome);
