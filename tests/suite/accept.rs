@@ -61,7 +61,7 @@ fn a_grave_xid_fails_the_gpu_that_is_being_tested_though_the_kernel_log_is_close
     for tests in ["accept", "latency burn"] {
         let mut machine = Machine::playing(WITHOUT_A_PEAK);
         let mut terminal =
-            machine.terminal(&format!("gputop test {tests} --seconds 2 --json >out"));
+            machine.terminal(&format!("gputop test {tests} --seconds 4 --json >out"));
         terminal.wait_until("a first result", |_| machine.read("out").contains("latency"));
         machine.change(|scenario| scenario.gpus[0].xids = vec![13, 48]);
         assert_eq!(terminal.wait_for_exit().code(), Some(1));
