@@ -23,8 +23,8 @@ impl Roster {
                 gpus.push(gpu);
             }
         }
-        for gpu in silent {
-            let gpu = self.name(gpu, &gpus);
+        for mut gpu in silent {
+            gpu.recall_identity(&self.known, &gpus);
             if !is_listed(&gpu, &gpus) {
                 gpus.push(gpu);
             }
@@ -39,18 +39,6 @@ impl Roster {
         gpus.sort_by_key(|gpu| gpu.index);
         self.known = gpus.iter().filter(|gpu| gpu.is_identified()).map(Gpu::identity).collect();
         gpus
-    }
-
-    /// A silent GPU that has given no UUID or PCI address, is taken for the one that last had its index.
-    fn name(&self, mut silent: Gpu, listed: &[Gpu]) -> Gpu {
-        let fits = |known: &&Gpu| known.index == silent.index && known.driver == silent.driver;
-        if let Some(known) = self.known.iter().find(fits)
-            && !silent.is_identified()
-            && !is_listed(known, listed)
-        {
-            silent.take_identity_of(known);
-        }
-        silent
     }
 }
 

@@ -63,10 +63,9 @@ pub async fn run(args: Args, place: &Place) -> Result<ExitCode> {
 pub async fn examine(args: &Args, place: &Place, earlier: &[Gpu]) -> Result<(Snapshot, Diagnosis)> {
     let demand = Demand::complete(Demand::machine_report() | Fact::Inspection);
     let mut snapshot = place.snapshot(Demand { fresh_probes: args.fresh, ..demand }).await?;
-    for gpu in snapshot.gpus.iter_mut().filter(|gpu| !gpu.is_identified()) {
-        if let Some(known) = earlier.iter().find(|known| known.index == gpu.index) {
-            gpu.take_identity_of(known);
-        }
+    let listed: Vec<_> = snapshot.gpus.iter().map(Gpu::identity).collect();
+    for gpu in &mut snapshot.gpus {
+        gpu.recall_identity(earlier, &listed);
     }
     let evidence = Evidence::gather(&place.root(), snapshot);
     let diagnosis = doctor::diagnose(&evidence, args.expect);

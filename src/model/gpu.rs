@@ -160,10 +160,18 @@ impl Gpu {
         Self { index, id, pci, vendor, name, driver, ..Self::default() }
     }
 
-    pub fn take_identity_of(&mut self, known: &Self) {
-        self.id = known.id.clone();
-        self.pci = known.pci;
-        self.name = known.name.clone();
+    /// A GPU that has given no UUID or PCI address is taken for the one of `known` that had its
+    /// index, unless that one is `listed` under another.
+    pub fn recall_identity(&mut self, known: &[Self], listed: &[Self]) {
+        let fits = |known: &&Self| known.index == self.index && known.driver == self.driver;
+        if let Some(known) = known.iter().find(fits)
+            && !self.is_identified()
+            && !listed.iter().any(|other| other.is(known))
+        {
+            self.id = known.id.clone();
+            self.pci = known.pci;
+            self.name = known.name.clone();
+        }
     }
 
     /// The name without the maker's prefix, for narrow columns.

@@ -47,7 +47,7 @@ impl Serialize for Readings {
     }
 }
 
-/// serde's `flatten` would first copy every reading into a tree, which doubles their cost.
+/// serde's `flatten` would first copy every reading into a tree.
 impl<'de> Deserialize<'de> for Gpu {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_map(GpuVisitor)

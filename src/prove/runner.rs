@@ -134,6 +134,7 @@ impl Run<'_> {
             faults.into_iter().map(TestNews::Outcome).for_each(self.tell);
         }
     }
+
     async fn all(&self) {
         let mut lanes = (self.plan.subjects.iter())
             .map(|(subject, spared)| Lane { subject, spared, child: None })

@@ -147,10 +147,13 @@ impl App {
 
     /// No further than there is text.
     fn scroll_sideways(&mut self, steps: isize) {
-        let processes = self.host().gpus().flat_map(|gpu| &gpu.processes);
-        let longest_command = processes.map(|process| process.command_line().chars().count()).max();
         let (columns, last) = match self.view() {
-            View::Main => (&mut self.overview.processes.sideways, longest_command.unwrap_or(0)),
+            View::Main => {
+                let processes = self.host().gpus().flat_map(|gpu| &gpu.processes);
+                let lengths = processes.map(|process| process.command_line().chars().count());
+                let longest = lengths.max().unwrap_or(0);
+                (&mut self.overview.processes.sideways, longest)
+            }
             _ => (&mut self.views.scroll_mut().columns, self.geometry.last_sideways),
         };
         let last = last.next_multiple_of(SIDEWAYS_COLUMNS);
