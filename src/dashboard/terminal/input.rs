@@ -36,7 +36,7 @@ impl Input {
         std::thread::spawn(move || {
             while wait_for(&terminal, PollFlags::IN) {
                 let _reading = reader_gate.blocking_lock();
-                while event::poll(Duration::from_millis(1)).unwrap_or(false) {
+                while has_event() {
                     let _ = sender.send(event::read().ok());
                 }
             }
@@ -57,6 +57,13 @@ impl Input {
     pub async fn lend(&self) -> OwnedMutexGuard<()> {
         self.gate.clone().lock_owned().await
     }
+}
+
+/// crossterm looks at the keys that it has already read only while there is time left. So a thread
+/// that is kept off its core for a moment hears of none, and they would wait for the next key.
+fn has_event() -> bool {
+    let poll = || event::poll(Duration::from_millis(1)).unwrap_or(false);
+    poll() || poll()
 }
 
 /// False once the terminal has hung up.
