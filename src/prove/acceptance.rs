@@ -226,3 +226,25 @@ pub fn rank(trials: &[Trial]) -> Vec<Rank<'_>> {
     };
     ranks.sorted_by(best_first).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_verdict_is_the_worst_and_counts_each_cause_once_on_each_gpu() {
+        let outcome = |gpu: &str, test, verdict, why| Outcome {
+            gpu: gpu.into(),
+            ..Outcome::of_all(test, verdict, why)
+        };
+        let verdict = conclude(&[
+            outcome("0", Test::Fp32, Verdict::Error, "it is in use"),
+            outcome("0", Test::Burn, Verdict::Error, "it is in use"),
+            outcome("1", Test::Fp32, Verdict::Error, "it is in use"),
+            outcome("2", Test::Fp32, Verdict::Pass, ""),
+            outcome("2", Test::Burn, Verdict::Fail, "wrong data"),
+        ]);
+        let reason = "GPU 2 in burn: wrong data (and 2 more)";
+        assert_eq!(verdict, Outcome::of_all(Test::Accept, Verdict::Fail, reason));
+    }
+}

@@ -149,20 +149,13 @@ impl Run<'_> {
         join_all(lanes.iter_mut().map(Lane::rest)).await;
     }
 
-    /// A GPU is slow only if it is so twice. All take part again, so that it has the same company
-    /// and its twins the same task, and the figures that are given are all of one round.
+    /// If one GPU is slow, all take part again, so that it has the same company and its twins the
+    /// same task.
     async fn step(&self, lanes: &mut [Lane<'_>], step: Step) {
         let mut outcomes = self.round(lanes, step).await;
         if outcomes.iter().any(|outcome| outcome.verdict == Verdict::Slow) {
-            for (first, second) in
-                outcomes.iter_mut().zip(self.round(lanes, step.lengthened()).await)
-            {
-                match (first.verdict, second.verdict) {
-                    (Verdict::Pass, Verdict::Slow) => first.finding = second.finding,
-                    (Verdict::Pass | Verdict::Slow, _) => *first = second,
-                    _ => {}
-                }
-            }
+            let again = self.round(lanes, step.lengthened()).await;
+            outcomes = outcomes.into_iter().zip(again).map(of_two_rounds).collect();
         }
         outcomes.into_iter().map(TestNews::Outcome).for_each(self.tell);
     }
@@ -363,4 +356,40 @@ fn usable<'a>(
 ) -> Result<&'a ClDevice, &'a Text> {
     let device = subject.device.as_ref()?;
     spared.iter().find(|(other, _)| *other == test).map_or(Ok(device), |(_, why)| Err(why))
+}
+
+/// A GPU is slow only if it is so twice, and fails if it does so once. Every rate that is given is
+/// the second round's, so that the shares of the best twin agree.
+fn of_two_rounds((first, second): (Outcome, Outcome)) -> Outcome {
+    match (first.verdict, second.verdict) {
+        (Verdict::Pass, Verdict::Slow) => Outcome { verdict: Verdict::Pass, ..second },
+        (_, Verdict::Fail) | (Verdict::Pass | Verdict::Slow, _) => second,
+        _ => first,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slowness_needs_both_rounds_and_a_wrong_result_either() {
+        use Verdict::*;
+        for (verdicts, (verdict, round)) in [
+            ([Slow, Slow], (Slow, "second")),
+            ([Slow, Pass], (Pass, "second")),
+            ([Pass, Slow], (Pass, "second")),
+            ([Pass, Pass], (Pass, "second")),
+            ([Pass, Fail], (Fail, "second")),
+            ([Error, Fail], (Fail, "second")),
+            ([Slow, Error], (Error, "second")),
+            ([Fail, Pass], (Fail, "first")),
+            ([Error, Pass], (Error, "first")),
+        ] {
+            let first = Outcome::of_all(Test::Fp32, verdicts[0], "first");
+            let second = Outcome::of_all(Test::Fp32, verdicts[1], "second");
+            let expected = Outcome::of_all(Test::Fp32, verdict, round);
+            assert_eq!(of_two_rounds((first, second)), expected, "{verdicts:?}");
+        }
+    }
 }
