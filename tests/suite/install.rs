@@ -35,6 +35,20 @@ fn a_host_that_lacks_gputop_is_told_the_command_and_then_works() {
 }
 
 #[test]
+fn a_full_disk_is_named_and_leaves_the_old_gputop() {
+    let machine = with_hosts();
+    let old = give(&machine, "full", "echo gputop 0.1.0 # GPUTOP_SYSROOT");
+    machine.install(
+        "ssh",
+        r#"while [ "$1" != -- ]; do shift; done
+        export HOME="$HOME/far $2" PATH=/usr/bin:/bin; trap "" XFSZ; ulimit -f 8; sh -c "$3""#,
+    );
+    machine.run("gputop install --host full").fails(1, "bin/gputop: File too large");
+    assert!(machine.read(&old).starts_with("#!/bin/sh"));
+    assert_eq!(machine.run("find far* -type f").ok(), old);
+}
+
+#[test]
 fn only_an_older_gputop_of_ours_is_replaced_and_only_by_one_that_runs() {
     let machine = with_hosts();
     let ours = |version| format!("echo gputop {version} # GPUTOP_SYSROOT");

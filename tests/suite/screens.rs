@@ -3,7 +3,7 @@
 use gputop::dashboard::app::Message;
 use gputop::feed::Update;
 use gputop::feed::demo;
-use gputop::model::{Snapshot, TestNews};
+use gputop::model::{JobRecord, Snapshot, TestNews};
 use itertools::Itertools;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -66,6 +66,21 @@ fn scrolling_sideways_ends_with_the_text_and_is_undone_by_a_wider_screen() {
         assert_ne!(screen(&mut stage, SMALL), at_the_end);
         assert!(view.is_empty() || screen(&mut stage, (250, 40)) == wide);
     }
+}
+
+#[test]
+fn a_long_command_in_the_queue_scrolls_to_its_end() {
+    let command = format!("python sweep.py {}--last-flag", "--layer 4096 ".repeat(9));
+    let waiting = JobRecord { id: 7, command: Some((&*command).into()), ..JobRecord::default() };
+    let mut stage = Stage::new(&[]);
+    stage.show(0, Snapshot { queue: Some(vec![waiting]), ..demo_frames().remove(0) });
+    stage.press("J");
+    let at_first = screen(&mut stage, SMALL);
+    assert!(at_first.contains("sweep.py") && !at_first.contains("--last-flag"), "{at_first}");
+    stage.press(&"l".repeat(50));
+    let at_the_end = screen(&mut stage, SMALL);
+    assert!(at_the_end.contains("--last-flag"), "{at_the_end}");
+    assert_eq!(at_the_end.lines().nth(2), at_first.lines().nth(2), "the columns moved");
 }
 
 #[test]

@@ -21,11 +21,12 @@ const SIZINGS: [(Sizing, u8); 10] = [
     (Sizing::Number(5), 4),
     (Sizing::Number(5), 2),
     (Sizing::Word(10), 1),
-    (Sizing::Text(24), 7),
+    (Sizing::Text(COMMAND_WIDTH), 7),
     (Sizing::Text(24), 3),
 ];
 const STATE: usize = 1;
 const COMMAND: usize = 8;
+const COMMAND_WIDTH: u16 = 24;
 /// For the detail and the log of the job under the cursor.
 const FOOT_ROWS: u16 = 4;
 
@@ -42,16 +43,23 @@ pub fn draw(canvas: &mut Canvas<'_>, area: Rect) {
         return;
     };
     let foot = take_bottom(&mut inner, if area.height > 3 * FOOT_ROWS { FOOT_ROWS } else { 0 });
+    let lengths = list.jobs.iter().filter_map(|job| Some(job.command.as_ref()?.chars().count()));
+    let longest = lengths.max().unwrap_or(0);
+    canvas.geometry.last_sideways = longest.saturating_sub(SIDEWAYS_COLUMNS);
+    let hidden = canvas.app.views.scroll().columns.min(canvas.geometry.last_sideways);
+    let mut sizings = SIZINGS;
+    if hidden > 0 {
+        // It keeps the room of whole commands, so that the other columns stay where they are.
+        let most = u16::try_from(longest).unwrap_or(u16::MAX);
+        sizings[COMMAND].0 = Sizing::Fill(COMMAND_WIDTH.min(most), most);
+    }
     let column = |(title, (sizing, priority)): (&str, _)| Column {
         key: (),
         title: canvas.muted(title).into(),
         sizing,
         priority,
     };
-    let columns = TITLES.into_iter().zip(SIZINGS).map(column).collect();
-    let longest = list.jobs.iter().filter_map(|job| Some(job.command.as_ref()?.chars().count()));
-    canvas.geometry.last_sideways = longest.max().unwrap_or(0).saturating_sub(SIDEWAYS_COLUMNS);
-    let hidden = canvas.app.views.scroll().columns.min(canvas.geometry.last_sideways);
+    let columns = TITLES.into_iter().zip(sizings).map(column).collect();
     let row_cells = |canvas: &Canvas<'_>, row: usize| {
         let mut cells = cells(&list.jobs[row], snapshot.time, &canvas.app.time_zone, canvas.units);
         cells[COMMAND] = cells[COMMAND].chars().skip(hidden).collect();
