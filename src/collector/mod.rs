@@ -160,6 +160,7 @@ impl Collector {
         let mut snapshot = join::snapshot(join::Parts {
             gpus,
             machine,
+            nvml: self.nvidia.source().state,
             probe: self.probe.result(),
             links: self.nvidia.links(),
             drm: self.drm.inventory(),

@@ -36,8 +36,13 @@ fn check_one(gpu: &Gpu, evidence: &Evidence, found: &mut Findings) {
         found.add(sign.severity(), id, format!("GPU {} {sign}", gpu.index), remedy);
     }
     past_xids(&format!("GPU {}", gpu.index), gpu.pci, evidence, found);
-    if !found.has_error() {
-        found.ok("gpu-found", format!("{}: {}", place(gpu), gpu.status));
+    if found.has_error() {
+        return;
+    }
+    let (place, status) = (place(gpu), gpu.status);
+    match Health::of(gpu) {
+        Health::Unknown(gap) => found.say(Note, "gpu-found", format!("{place}: {status}; {gap}")),
+        _ => found.ok("gpu-found", format!("{place}: {status}")),
     }
 }
 

@@ -68,6 +68,24 @@ fn nvml_that_fails() {
 }
 
 #[test]
+fn a_gpu_whose_health_could_not_be_read_is_not_called_ok() {
+    let mut machine = Machine::named("h100");
+    let found = |machine: &Machine| {
+        let checks = checks(machine, "gputop doctor --json");
+        let of = |id| checks.iter().find(|check| check["id"] == id).unwrap().clone();
+        (of("gpu-found")["severity"].clone(), of("not-read")["message"].to_string())
+    };
+    assert_eq!(found(&machine).0, "ok");
+    let ecc = [("nvmlDeviceGetTotalEccErrors".into(), Fault::Error(999))];
+    machine.change(|scenario| scenario.gpus[0].faults = ecc.into());
+    assert_eq!(found(&machine).0, "note");
+    // OpenCL still lists the GPU.
+    machine.change(|scenario| scenario.nvml_fault = Some(Fault::Error(999)));
+    let (severity, unread) = found(&machine);
+    assert!(severity == "note" && unread.contains("power limit (failed)"), "{severity}: {unread}");
+}
+
+#[test]
 fn gpus_that_are_unwell() {
     let machine = Machine::playing(
         "[[gpu]]\ncompute_mode = 2\n[[gpu]]\nwatchdog = true\n[[gpu]]\nlanes = 4\n[[gpu]]\nfault = { error = 4 }",

@@ -7,13 +7,16 @@ mod opencl;
 use self::links::{hives, hybrid, kfd_route};
 
 use super::probe::Probe;
-use crate::model::{Gpu, GpuState, Group, Machine, Metric, Missing, SCHEMA, Snapshot, Topology};
+use crate::model::{
+    Gpu, GpuState, Group, Machine, Metric, Missing, SCHEMA, Snapshot, SourceState, Topology,
+};
 use crate::source::drm::Inventory;
 use crate::source::nvml::Links;
 
 pub struct Parts<'a> {
     pub gpus: Vec<Gpu>,
     pub machine: Machine,
+    pub nvml: SourceState,
     pub probe: Option<&'a Probe>,
     pub links: &'a Links,
     pub drm: Option<&'a Inventory>,
@@ -23,7 +26,8 @@ pub struct Parts<'a> {
 
 pub fn snapshot(parts: Parts<'_>) -> Snapshot {
     let Parts { mut gpus, machine, links, .. } = parts;
-    let other_opencl = parts.probe.map_or_default(|probe| opencl::add_probe(&mut gpus, probe));
+    let other_opencl =
+        parts.probe.map_or_default(|probe| opencl::add_probe(&mut gpus, probe, parts.nvml));
     for gpu in gpus.iter_mut().filter(|gpu| gpu.state == GpuState::Ok) {
         memory::account(gpu, &machine);
         drop_placeholder_link(gpu);

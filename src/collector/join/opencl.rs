@@ -5,11 +5,11 @@ use itertools::Itertools;
 use crate::collector::probe::Probe;
 use crate::model::{
     ClDevice, ClKind, Gpu, GpuId, GpuState, MemoryKind, Metric, Missing, ProcessGap, Readings,
-    Vendor,
+    SourceState, Vendor,
 };
 
 /// Returns the devices that are not GPUs. A GPU that only OpenCL knows gets a row of its own.
-pub fn add_probe(gpus: &mut Vec<Gpu>, probe: &Probe) -> Vec<ClDevice> {
+pub fn add_probe(gpus: &mut Vec<Gpu>, probe: &Probe, nvml: SourceState) -> Vec<ClDevice> {
     let (devices, others): (Vec<_>, _) =
         probe.devices.iter().cloned().partition(|device| device.kind == ClKind::Gpu);
     for device in devices {
@@ -34,7 +34,10 @@ pub fn add_probe(gpus: &mut Vec<Gpu>, probe: &Probe) -> Vec<ClDevice> {
             None if gpus.iter().any(|gpu| {
                 gpu.vendor == device.vendor && gpu.state != GpuState::Ok && gpu.pci.is_none()
             }) => {}
-            None => gpus.push(opencl_only(gpus.last().map_or(0, |last| last.index + 1), device)),
+            None => {
+                let index = gpus.last().map_or(0, |last| last.index + 1);
+                gpus.push(opencl_only(index, device, nvml));
+            }
         }
     }
 
@@ -64,7 +67,12 @@ fn by_rocm_order(gpus: &[Gpu], device: &ClDevice) -> Option<usize> {
     gpus.iter().position(in_order).or_else(|| gpus.iter().positions(fits).exactly_one().ok())
 }
 
-fn opencl_only(index: u32, device: ClDevice) -> Gpu {
+fn opencl_only(index: u32, device: ClDevice, nvml: SourceState) -> Gpu {
+    // A card that lacks a reading can be sound. One whose driver failed is not known to be.
+    let gap = match (device.vendor, nvml) {
+        (Vendor::Nvidia, SourceState::Failed) => Missing::Failed,
+        _ => Missing::Unsupported,
+    };
     let id = device.uuid.clone().or(device.pci.map(Into::into));
     Gpu {
         index,
@@ -72,8 +80,8 @@ fn opencl_only(index: u32, device: ClDevice) -> Gpu {
         pci: device.pci,
         vendor: device.vendor,
         name: device.name.clone(),
-        readings: Readings::all(Missing::Unsupported),
-        processes_gap: Some(ProcessGap::Unavailable(Missing::Unsupported)),
+        readings: Readings::all(gap),
+        processes_gap: Some(ProcessGap::Unavailable(gap)),
         opencl: vec![device],
         ..Gpu::default()
     }
@@ -97,7 +105,7 @@ fn add_limits(gpu: &mut Gpu, cuda_watchdog: Option<bool>) {
     }
     if best.is_some_and(|device| device.shares_host_memory) {
         gpu.memory_kind = MemoryKind::Shared;
-    } else if let (Err(Missing::Unsupported), Some(total)) =
+    } else if let (Err(Missing::Unsupported | Missing::Failed), Some(total)) =
         (gpu.readings[Metric::MemoryTotal], bytes(|device| device.global_memory_bytes))
     {
         gpu.readings.set(Metric::MemoryTotal, Ok(total));
@@ -124,7 +132,7 @@ mod tests {
             device(None, 300),
             ClDevice::default(),
         ];
-        let others = add_probe(&mut gpus, &Probe { devices, ..Probe::default() });
+        let others = add_probe(&mut gpus, &Probe { devices, ..Probe::default() }, SourceState::Ok);
         let limits = gpus
             .iter()
             .map(|gpu| (gpu.opencl.len(), gpu.readings.whole(Metric::MaxAllocation)))
@@ -147,7 +155,11 @@ mod tests {
             position,
             ..ClDevice::default()
         };
-        add_probe(&mut gpus, &Probe { devices: vec![device(0), device(1)], ..Probe::default() });
+        add_probe(
+            &mut gpus,
+            &Probe { devices: vec![device(0), device(1)], ..Probe::default() },
+            SourceState::Ok,
+        );
         let joined = gpus.iter().map(|gpu| gpu.opencl.clone()).collect_vec();
         assert_eq!(joined, [[device(0)], [device(1)]]);
     }
