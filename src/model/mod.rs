@@ -56,7 +56,7 @@ pub use outcome::{Card, Finding, Inventory, Outcome, Progress, Test, TestNews, V
 pub use part::{MigInstance, Part};
 pub use past::{GpuPast, Past, Point};
 pub use process::{Family, Process, ProcessGap, ProcessKey, Role};
-pub use readings::{Missing, Reading, Readings};
+pub use readings::{Missing, Reading, Readings, pcie_capacity};
 pub use record::{Ending, JobId, JobRecord, JobState};
 pub use snapshot::{Machine, SCHEMA, Snapshot, Source, SourceName, SourceProblem, SourceState};
 pub use status::{IdleTime, Status};

@@ -112,10 +112,7 @@ impl Readings {
 
     /// Bytes a second, each way, over this many lanes at the best PCIe generation.
     pub fn pcie_capacity(&self, lanes: Metric) -> Option<f64> {
-        const GB_PER_LANE: [f64; 6] = [0.25, 0.5, 0.985, 1.969, 3.938, 7.563];
-        let generation = self.whole(Metric::PcieGenerationMax)? as usize;
-        let lanes = self.get(lanes).filter(|&lanes| lanes > 0.0)?;
-        Some(GB_PER_LANE.get(generation.checked_sub(1)?)? * lanes * 1e9)
+        pcie_capacity(self.get(Metric::PcieGenerationMax)?, self.get(lanes)?)
     }
 
     /// The value as JSON spells it: a boolean, an integer where it is whole, or null.
@@ -131,6 +128,13 @@ impl Readings {
             (Ok(value), _) => (value.round() as u64).into(),
         }
     }
+}
+
+/// Bytes a second, each way.
+pub fn pcie_capacity(generation: f64, lanes: f64) -> Option<f64> {
+    const GB_PER_LANE: [f64; 6] = [0.25, 0.5, 0.985, 1.969, 3.938, 7.563];
+    let of_a_lane = GB_PER_LANE.get((generation as usize).checked_sub(1)?)?;
+    (lanes > 0.0).then_some(of_a_lane * lanes * 1e9)
 }
 
 impl Default for Readings {

@@ -73,7 +73,8 @@ impl Demand {
     pub fn history(interval: Duration) -> Self {
         let needs = Self::overview().without(Fact::ProcessLoads)
             | Needs::at_pace(Pace::Fixed)
-            | Metric::CoreClock;
+            | Metric::CoreClock
+            | Metric::PcieGeneration;
         Self { interval, ..Self::complete(needs | Fact::Means | Fact::Routes) }
     }
 

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use crate::judge::wear;
 use crate::model::{
     Finding, Gpu, Metric, Outcome, Path, Process, Snapshot, Test, Throttle, describe_xid,
+    pcie_capacity,
 };
 
 /// What the collector saw of one GPU while one test ran.
@@ -15,7 +16,9 @@ pub struct Telemetry {
     hottest: Option<f64>,
     watts: Vec<f64>,
     lowest_clock: Option<f64>,
-    link: Option<(f64, f64)>,
+    /// An idle link saves power by going down a few.
+    highest_generation: Option<f64>,
+    lanes: Option<f64>,
     throttles: Vec<Throttle>,
     /// Jobs that came after the tests began.
     company: Vec<Process>,
@@ -26,7 +29,10 @@ impl Telemetry {
         let reading = |metric| gpu.readings.get(metric);
         self.hottest =
             self.hottest.into_iter().chain(reading(Metric::Temperature)).reduce(f64::max);
-        self.link = reading(Metric::PcieGeneration).zip(reading(Metric::PcieWidth));
+        let generations =
+            self.highest_generation.into_iter().chain(reading(Metric::PcieGeneration));
+        self.highest_generation = generations.reduce(f64::max);
+        self.lanes = reading(Metric::PcieWidth);
         // Readings from before the load arrived would hide what it does.
         if reading(Metric::Utilization).is_none_or(|percent| percent >= 50.0) {
             self.watts.extend(reading(Metric::Power));
@@ -61,6 +67,11 @@ const LEAST_PERCENT_OF_TWIN: f64 = 90.0;
 
 /// Even a sound link loses a fifth or more to its protocol.
 const LEAST_PERCENT_OF_LINK: f64 = 45.0;
+/// Many sound hosts give a card half its lanes, or the generation before its own. A quarter of a
+/// link cannot carry this much.
+const LEAST_PERCENT_OVER_HALF_A_LINK: f64 = 25.0;
+/// A copy that is further behind its twin's than a far socket explains has the lesser link.
+const LEAST_PERCENT_OF_TWINS_COPY: f64 = 60.0;
 
 /// Whether the test's value is a rate that sound cards of one model have in common.
 pub fn has_rate(test: Test) -> bool {
@@ -98,19 +109,22 @@ pub fn assess(
         finding.detail = parts.iter().filter(|part| !part.is_empty()).join("; ").into();
     }
     let (of_peak, of_twin) = (percent(finding, peak(test, gpu)), percent(finding, twin_rate));
-    let (usual, least) = match test {
-        Test::Fp32 | Test::Fp64 => (80.0, 60.0),
-        Test::Transfer => (70.0, LEAST_PERCENT_OF_LINK),
-        _ => (70.0, 60.0),
-    };
-    let is_excused = test != Test::Transfer && is_held_by_its_design(gpu, seen);
-    let least = if is_excused { least / 2.0 } else { least };
     let is_under = |percent: Option<f64>, bound| percent.is_some_and(|percent| percent < bound);
+    let lesser_link = finding.value.and_then(|rate| lesser_link(gpu, seen, rate));
+    let is_wired_so = lesser_link.is_some() && !is_under(of_twin, LEAST_PERCENT_OF_TWINS_COPY);
+    let usual = if matches!(test, Test::Fp32 | Test::Fp64) { 80.0 } else { 70.0 };
+    let least = match test {
+        Test::Transfer if is_wired_so => LEAST_PERCENT_OVER_HALF_A_LINK,
+        Test::Transfer => LEAST_PERCENT_OF_LINK,
+        _ if is_held_by_its_design(gpu, seen) => 30.0,
+        _ => 60.0,
+    };
     // A copy's rate also depends on which of the host's sockets its memory happens to be on.
     let lags_its_twin = test != Test::Transfer && is_under(of_twin, LEAST_PERCENT_OF_TWIN);
     let was_braked = seen.throttles.iter().any(|&cause| cause != Throttle::PowerCap);
     let is_slow = lags_its_twin || is_under(of_peak, least) || test == Test::Burn && was_braked;
-    finding.cause = (is_slow || is_under(of_peak, usual)).then(|| cause(test, gpu, seen).into());
+    let is_low = is_slow || is_under(of_peak, usual);
+    finding.cause = is_low.then(|| cause(test, gpu, seen, lesser_link).into());
     finding.percent_of_peak = of_peak;
     finding.percent_of_twin = of_twin;
     is_slow
@@ -192,20 +206,31 @@ fn peak(test: Test, gpu: &Gpu) -> Option<f64> {
     }
 }
 
-fn cause(test: Test, gpu: &Gpu, seen: &Telemetry) -> String {
-    let jobs = gpu.compute_processes().chain(&seen.company).unique_by(|job| job.pid).collect_vec();
+/// In words, how the PCIe link that carried `rate` GB/s fell short of the card's best.
+fn lesser_link(gpu: &Gpu, seen: &Telemetry, rate: f64) -> Option<String> {
     let reading = |metric| gpu.readings.get(metric);
-    let lanes = seen.link.map(|(_, lanes)| lanes).or(reading(Metric::PcieWidth));
-    let narrow = lanes.zip(reading(Metric::PcieWidthMax)).filter(|(now, best)| now < best);
+    let lanes = seen.lanes.or(reading(Metric::PcieWidth))?;
+    if let Some(best) = reading(Metric::PcieWidthMax).filter(|&best| lanes < best) {
+        return Some(format!("the link has {lanes} of its {best} lanes"));
+    }
+    let (generation, best) = (seen.highest_generation?, reading(Metric::PcieGenerationMax)?);
+    // A short test can end before any reading but the idle one.
+    let could_carry_it = rate * 1e9 <= pcie_capacity(generation, lanes)?;
+    (generation < best && could_carry_it)
+        .then(|| format!("the link ran at generation {generation} of {best}"))
+}
+
+fn cause(test: Test, gpu: &Gpu, seen: &Telemetry, lesser_link: Option<String>) -> String {
+    let jobs = gpu.compute_processes().chain(&seen.company).unique_by(|job| job.pid).collect_vec();
     let slow = seen
         .lowest_clock
-        .zip(reading(Metric::CoreClockMax))
+        .zip(gpu.readings.get(Metric::CoreClockMax))
         .filter(|(now, best)| *now < 0.9 * best);
-    match (test, narrow, slow) {
+    match (test, lesser_link, slow) {
         _ if !jobs.is_empty() => {
             format!("the GPU is shared with {}", Process::describe_some(&jobs))
         }
-        (Test::Transfer, Some((now, best)), _) => format!("the link has {now} of its {best} lanes"),
+        (Test::Transfer, Some(link), _) => link,
         (Test::Transfer, ..) => "the host's memory is busy, or on a far NUMA node".into(),
         _ if let Some(limit) = wear::lowered_limit(gpu)
             && seen.throttles == [Throttle::PowerCap] =>
@@ -297,6 +322,27 @@ mod tests {
         assert!(assessed(Test::Burn, 500.0, Some(600.0), capped_at(350.0)).0);
         let (is_slow, cause) = assessed(Test::Burn, 500.0, None, capped_at(200.0));
         assert!(is_slow && cause.unwrap().contains("limited to 200 W"));
+    }
+
+    #[test]
+    fn a_host_may_give_a_card_half_its_link_but_no_less_and_no_less_than_its_twin() {
+        let over = |generation: u8, lanes: u8, rate, twin| {
+            assessed(Test::Transfer, rate, twin, |gpu| {
+                gpu.readings.set(Metric::PcieGeneration, Ok(generation.into()));
+                gpu.readings.set(Metric::PcieWidth, Ok(lanes.into()));
+            })
+        };
+        let because = |is_slow, cause: &str| (is_slow, Some(cause.to_owned()));
+        let (narrow, old) = ("the link has 8 of its 16 lanes", "the link ran at generation 4 of 5");
+        assert_eq!(over(5, 8, 27.0, None), because(false, narrow));
+        assert_eq!(over(5, 8, 27.0, Some(27.5)), because(false, narrow));
+        assert_eq!(over(4, 16, 26.0, None), because(false, old));
+        assert_eq!(over(5, 8, 27.0, Some(55.0)), because(true, narrow));
+        assert_eq!(over(5, 8, 12.0, None), because(true, narrow));
+        assert!(over(5, 4, 14.0, None).0 && over(3, 16, 13.0, None).0);
+        // An idle link's generation, which could not have carried this.
+        let (is_slow, cause) = over(1, 16, 20.0, None);
+        assert!(is_slow && cause.unwrap().contains("NUMA"));
     }
 
     #[test]

@@ -246,7 +246,7 @@ impl App {
             needs = needs | Fact::PromptProcessLoads;
         }
         if is_shown && self.views.shows(Page::Topology) {
-            needs = needs | Needs::at_pace(Pace::Fixed) | Fact::Routes;
+            needs = needs | Needs::at_pace(Pace::Fixed) | Metric::PcieGeneration | Fact::Routes;
         }
         if is_shown && self.views.shows(Page::Queue) {
             needs = needs | Fact::DetachedJobs;
