@@ -46,6 +46,7 @@ pub struct Probe {
     pub devices: Vec<ClDevice>,
     pub drivers: Vec<ClDriver>,
     pub cuda: Vec<CudaDevice>,
+    pub cuda_error: Option<i32>,
 }
 
 impl Probe {
@@ -173,6 +174,7 @@ async fn cached(state: String, scope: Scope) -> Probe {
     let probe = run(scope).await;
     // A probe that missed the GPUs may have met a passing fault, or a driver not yet installed.
     let complete = probe.broken().next().is_none()
+        && probe.cuda_error.is_none()
         && !(scope.has_nvidia && probe.cuda.is_empty() && probe.devices.is_empty());
     if let (true, Some(path), Ok(json)) = (complete, path, serde_json::to_vec(&(&key, &probe))) {
         // Without a cache the next start is slower, and that is all.
@@ -228,7 +230,12 @@ async fn run(scope: Scope) -> Probe {
     let children = libraries.iter().map(ask_driver).collect_vec();
     let mut probe = Probe::default();
     if scope.has_nvidia {
-        probe.cuda = ask(helper::command(&["probe", "cuda"])).await.unwrap_or_default();
+        match ask(helper::command(&["probe", "cuda"])).await {
+            Ok(Ok(devices)) => probe.cuda = devices,
+            Ok(Err(code)) => probe.cuda_error = Some(code),
+            // NVIDIA's OpenCL fails in the same way, and is named for it.
+            Err(_) => {}
+        }
     }
 
     let mut platforms = Vec::new();

@@ -51,7 +51,7 @@ pub fn run(command: &Command, place: &Place) -> Result<ExitCode> {
     };
     helper::exit_with_parent();
     match library {
-        Library::Cuda => print_json(&cuda::devices().unwrap_or_default()),
+        Library::Cuda => print_json(&cuda::devices()),
         Library::Opencl { driver } => print_json(&opencl::devices(driver).map(|devices| {
             devices.into_iter().map(|(_, description)| description).collect::<Vec<_>>()
         })),

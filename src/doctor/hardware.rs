@@ -1,6 +1,6 @@
 //! Checks from the PCI bus through the kernel driver to each GPU's own state.
 
-use super::{Evidence, Findings};
+use super::{Evidence, FABRIC_REMEDY, Findings};
 use crate::judge::display;
 use crate::model::Severity::{Error, Note, Warning};
 use crate::model::units::or_dash;
@@ -26,6 +26,7 @@ pub fn check(evidence: &Evidence, found: &mut Findings) {
         found.add(Error, "node-permission", format!("this user cannot open {}", node.path), remedy);
     }
     libraries(evidence, found);
+    snapshot.cuda_error.into_iter().for_each(|code| cuda(code, found));
     for gpu in &snapshot.gpus {
         found.about(gpu, |found| state(gpu, found));
     }
@@ -84,6 +85,27 @@ fn libraries(evidence: &Evidence, found: &mut Findings) {
         };
         found.add(Error, id, source.describe(), source.remedy.clone().unwrap_or_default());
     }
+}
+
+/// The codes are those of cuda.h.
+fn cuda(code: i32, found: &mut Findings) {
+    let (cause, remedy) = match code {
+        34 => (
+            "libcuda.so.1 is the toolkit's stub",
+            "take the toolkit's stubs folder out of LD_LIBRARY_PATH",
+        ),
+        802 => ("the NVSwitch fabric is not ready", FABRIC_REMEDY),
+        803 | 804 => (
+            "libcuda.so.1 does not go with the kernel driver",
+            "remove the other copy that `ldconfig -p | grep libcuda` or LD_LIBRARY_PATH names",
+        ),
+        _ => (
+            "its kernel module may be missing, or broken by a suspend",
+            "sudo rmmod nvidia_uvm; sudo modprobe nvidia_uvm",
+        ),
+    };
+    let message = format!("CUDA cannot start (error {code}): {cause}");
+    found.add(Error, "cuda-failed", message, remedy);
 }
 
 fn state(gpu: &Gpu, found: &mut Findings) {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::{Evidence, Findings};
+use super::{Evidence, FABRIC_REMEDY, Findings};
 use crate::judge::wear::{self, Counter, Sign};
 use crate::judge::{Fault, Health};
 use crate::model::Severity::{Error, Note};
@@ -77,13 +77,7 @@ fn faults(gpu: &Gpu, found: &mut Findings) {
                 "gpu-lost",
                 "look for the cause in `sudo dmesg`; the machine may need a reboot".into(),
             ),
-            Fault::NeedsRecovery(RecoveryAction::Reboot) => {
-                ("gpu-needs-reset", "sudo reboot".into())
-            }
-            Fault::NeedsRecovery(_) => (
-                "gpu-needs-reset",
-                format!("end its jobs, then `sudo nvidia-smi --gpu-reset -i {}`", gpu.index),
-            ),
+            Fault::NeedsRecovery(action) => ("gpu-needs-reset", recover(action, gpu)),
             Fault::UncorrectedErrors(_) | Fault::RemapFailed | Fault::RepairPending => {
                 ("gpu-unwell", retest_memory(gpu))
             }
@@ -94,6 +88,18 @@ fn faults(gpu: &Gpu, found: &mut Findings) {
             Fault::OutsideFabric | Fault::LinksDown(_) => continue,
         };
         found.add(Error, id, format!("{}: {fault}", place(gpu)), remedy);
+    }
+}
+
+fn recover(action: RecoveryAction, gpu: &Gpu) -> String {
+    let index = gpu.index;
+    match action {
+        RecoveryAction::Reboot => "sudo reboot".into(),
+        RecoveryAction::DrainP2p => "end them, then run the doctor again".into(),
+        RecoveryAction::Other => {
+            format!("do what `nvidia-smi -q -i {index}` gives as its recovery action, or reboot")
+        }
+        _ => format!("end its jobs, then `sudo nvidia-smi --gpu-reset -i {index}`"),
     }
 }
 
@@ -110,7 +116,7 @@ fn id_and_remedy(sign: &Sign, gpu: &Gpu) -> (&'static str, String) {
     match sign {
         Sign::Flood(counter, _) | Sign::Many(counter, _) => match counter {
             Counter::CorrectedErrors => ("ecc-corrected", retest_memory(gpu)),
-            Counter::CorruptPackets => link_errors(),
+            Counter::CorruptPackets | Counter::SignalFaults => link_errors(),
             Counter::PcieReplays => {
                 ("pcie-replays", "reseat it, and replace any riser or cable".into())
             }
@@ -120,11 +126,12 @@ fn id_and_remedy(sign: &Sign, gpu: &Gpu) -> (&'static str, String) {
             format!("{} names the links; reboot, then reseat it or its bridge", smi("nvlink -s")),
         ),
         Sign::LinkErrors(_) => link_errors(),
-        Sign::OutsideFabric(_) => (
-            "fabric",
-            "`systemctl status nvidia-fabricmanager` says why; its version must be the driver's"
-                .into(),
-        ),
+        Sign::Fabric(state) if state.is_outside() => ("fabric", FABRIC_REMEDY.into()),
+        Sign::Fabric(_) => ("fabric", format!("{} gives the fabric's health", smi("-q"))),
+        Sign::AwaitsRepair => ("gpu-needs-reset", recover(RecoveryAction::Reset, gpu)),
+        Sign::WornOutSram | Sign::UnrepairableMemory => {
+            ("memory-worn", format!("ask its vendor to replace it; {} shows it", smi("-q -d ECC")))
+        }
         Sign::CorruptInforom => {
             ("inforom", "ask its vendor to rewrite the InfoROM or replace the card".into())
         }
@@ -171,6 +178,8 @@ fn unread(gpu: &Gpu, evidence: &Evidence) -> String {
         gaps.extend([
             ("recovery action", readings.missing(Fact::RecoveryAction)),
             ("row remapping", readings[Metric::RemapFailed].err()),
+            ("SRAM wear", card.sram_is_worn_out.err()),
+            ("repair state", card.awaits_repair.and(card.has_unrepairable_memory).err()),
             ("PCIe replays", card.pcie_replays.err()),
             ("NVLinks", card.nvlinks.as_ref().err().copied()),
             ("NVLink errors", card.nvlinks.as_ref().ok().and_then(|links| links.errors.err())),

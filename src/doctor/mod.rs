@@ -12,6 +12,9 @@ pub use evidence::Evidence;
 
 use crate::model::{Check, Diagnosis, Gpu, Severity, Text};
 
+const FABRIC_REMEDY: &str =
+    "`systemctl status nvidia-fabricmanager` says why; its version must be the driver's";
+
 pub fn diagnose(evidence: &Evidence, expected_gpus: Option<usize>) -> Diagnosis {
     let mut found = Findings::default();
     if let Some(expected) = expected_gpus {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use crate::model::units::size;
-use crate::model::{Fabric, Gpu, Metric, Missing, NvLinks, Severity, Text};
+use crate::model::{Fabric, Gpu, Inspection, Metric, Missing, NvLinks, Severity, Text};
 
 /// A count is judged as a rate over at least this long, since links err while they start.
 const SHORTEST_LIFE: Duration = Duration::from_mins(10);
@@ -22,6 +22,8 @@ pub enum Counter {
     PcieReplays,
     #[strum(to_string = "corrupt NVLink packets")]
     CorruptPackets,
+    #[strum(to_string = "NVLink signal faults")]
+    SignalFaults,
 }
 
 impl Counter {
@@ -30,6 +32,7 @@ impl Counter {
             Self::CorrectedErrors => gpu.readings.whole(Metric::EccCorrected),
             Self::PcieReplays => gpu.inspection.as_ref()?.pcie_replays.ok(),
             Self::CorruptPackets => nvlinks(gpu)?.corrupt_packets.ok(),
+            Self::SignalFaults => nvlinks(gpu)?.signal_faults.ok(),
         }
     }
 
@@ -40,6 +43,7 @@ impl Counter {
             Self::PcieReplays => 31.0,
             // NVIDIA's own health checks fail a GPU from 100 a second.
             Self::CorruptPackets => 6000.0,
+            Self::SignalFaults => 1.0,
         };
         count as f64 > most_a_minute * (within.as_secs_f64() / 60.0).max(1.0)
     }
@@ -54,8 +58,12 @@ pub enum Sign {
         of: u32,
     },
     LinkErrors(u64),
-    OutsideFabric(Fabric),
+    /// Anything but joined and sound.
+    Fabric(Fabric),
     CorruptInforom,
+    WornOutSram,
+    AwaitsRepair,
+    UnrepairableMemory,
     LoweredLimit {
         watts: u64,
         default: u64,
@@ -79,8 +87,11 @@ impl Sign {
             Self::Flood(..)
             | Self::LinksDown { .. }
             | Self::LinkErrors(_)
-            | Self::OutsideFabric(_)
-            | Self::CorruptInforom => Severity::Error,
+            | Self::Fabric(_)
+            | Self::CorruptInforom
+            | Self::WornOutSram
+            | Self::AwaitsRepair
+            | Self::UnrepairableMemory => Severity::Error,
             Self::Many(..) | Self::LoweredLimit { .. } | Self::LessMemory { .. } => {
                 Severity::Warning
             }
@@ -103,15 +114,21 @@ pub fn signs(gpu: &Gpu, all: &[Gpu], awake_time: Duration) -> Vec<Sign> {
     // MIG turns a GPU's links off, and it then waits for no fabric.
     let fabric = inspection.and_then(|inspection| inspection.fabric.ok());
     let fabric = fabric.filter(|&fabric| fabric == Fabric::Failed || gpu.mig.is_none());
-    let is_corrupt = inspection.is_some_and(|card| card.inforom_is_intact == Ok(false));
+    let when = |holds: fn(&Inspection) -> bool, sign| {
+        inspection.filter(|card| holds(card)).and(Some(sign))
+    };
     let signs = [
         count(Counter::CorrectedErrors),
         count(Counter::PcieReplays),
         count(Counter::CorruptPackets),
+        count(Counter::SignalFaults),
         links_down(gpu, &twins),
         link_errors.map(Sign::LinkErrors),
-        fabric.filter(|&fabric| fabric != Fabric::Joined).map(Sign::OutsideFabric),
-        is_corrupt.then_some(Sign::CorruptInforom),
+        fabric.filter(|&fabric| fabric != Fabric::Joined).map(Sign::Fabric),
+        when(|card| card.inforom_is_intact == Ok(false), Sign::CorruptInforom),
+        when(|card| card.sram_is_worn_out == Ok(true), Sign::WornOutSram),
+        when(|card| card.awaits_repair == Ok(true), Sign::AwaitsRepair),
+        when(|card| card.has_unrepairable_memory == Ok(true), Sign::UnrepairableMemory),
         lowered_limit(gpu),
         less_memory(gpu, &twins),
         other_vbios(gpu, &twins),
@@ -122,10 +139,10 @@ pub fn signs(gpu: &Gpu, all: &[Gpu], awake_time: Duration) -> Vec<Sign> {
 /// `None` for an Xid that a program can cause on a sound card.
 pub fn xid_severity(code: u64, is_fatal: bool, age: Duration) -> Option<Severity> {
     let is_grave = match code {
-        48 | 64 | 74 | 79 | 95 | 119 | 120 | 136 | 140 | 143 => true,
+        48 | 62 | 64 | 74 | 79 | 95 | 110 | 119 | 120 | 136 | 140 | 143 | 158 | 167 => true,
         // Only the errors of Blackwell's links say whether they are fatal.
         144..=150 => is_fatal,
-        61..=63 | 92 | 94 => false,
+        46 | 54 | 61 | 63 | 92 | 94 | 109 | 155 | 156 => false,
         _ => return None,
     };
     Some(if is_grave && age < XID_LASTS { Severity::Error } else { Severity::Warning })
@@ -203,8 +220,20 @@ impl fmt::Display for Sign {
             Self::LinkErrors(count) => {
                 write!(f, "has NVLink errors: {count} since the driver loaded")
             }
-            Self::OutsideFabric(Fabric::Failed) => f.write_str("failed to join the NVLink fabric"),
-            Self::OutsideFabric(_) => f.write_str("is waiting to join the NVLink fabric"),
+            Self::Fabric(state) => f.write_str(match state {
+                Fabric::Joined => "has joined the NVLink fabric",
+                Fabric::Failed => "failed to join the NVLink fabric",
+                Fabric::Waiting => "is waiting to join the NVLink fabric",
+                Fabric::Degraded => "has less than its full bandwidth to the NVLink fabric",
+                Fabric::Misrouted => "has routes that do not work in the NVLink fabric",
+            }),
+            Self::WornOutSram => {
+                f.write_str("has had more errors in its on-chip memory than NVIDIA allows")
+            }
+            Self::AwaitsRepair => {
+                f.write_str("uses a faulty memory channel or multiprocessor until it is reset")
+            }
+            Self::UnrepairableMemory => f.write_str("has faulty memory that cannot be repaired"),
             Self::CorruptInforom => {
                 f.write_str("has a corrupt InfoROM, where its faulty memory is recorded")
             }

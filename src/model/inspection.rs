@@ -13,6 +13,11 @@ pub struct Inspection {
     pub nvlinks: Reading<NvLinks>,
     pub fabric: Reading<Fabric>,
     pub inforom_is_intact: Reading<bool>,
+    /// Over its life, its on-chip memory has erred more often than NVIDIA allows.
+    pub sram_is_worn_out: Reading<bool>,
+    /// A faulty memory channel or cluster of multiprocessors is replaced at the next reset.
+    pub awaits_repair: Reading<bool>,
+    pub has_unrepairable_memory: Reading<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +30,8 @@ pub struct NvLinks {
     pub errors: Reading<u64>,
     /// Packets that failed their CRC in that time.
     pub corrupt_packets: Reading<u64>,
+    /// What Blackwell's links count instead: bad symbols, bursts of errors, and restarts.
+    pub signal_faults: Reading<u64>,
 }
 
 /// How far a GPU has come in joining the others behind NVSwitch.
@@ -32,6 +39,16 @@ pub struct NvLinks {
 pub enum Fabric {
     Failed,
     Joined,
+    /// Joined, with less than its full bandwidth.
+    Degraded,
+    /// Joined, but some of its routes do not work.
+    Misrouted,
     #[serde(other)]
     Waiting,
+}
+
+impl Fabric {
+    pub fn is_outside(self) -> bool {
+        matches!(self, Self::Failed | Self::Waiting)
+    }
 }

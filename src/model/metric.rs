@@ -80,7 +80,7 @@ metrics! {
     PcieReceived: "pcie_rx_bytes_per_second", BytesPerSecond, Focus, "PCIe received", "Data to the GPU over PCIe";
     NvlinkSent: "nvlink_tx_bytes_per_second", BytesPerSecond, Focus, "NVLink sent", "Data from the GPU over all NVLinks";
     NvlinkReceived: "nvlink_rx_bytes_per_second", BytesPerSecond, Focus, "NVLink received", "Data to the GPU over all NVLinks";
-    PcieGeneration: "pcie_generation", Count, Slow, "PCIe gen", "PCIe generation now; it drops while the GPU is idle";
+    PcieGeneration: "pcie_generation", Count, Focus, "PCIe gen", "PCIe generation now; it drops while the GPU is idle";
     PcieGenerationMax: "pcie_generation_max", Count, Fixed, "PCIe gen max", "Best PCIe generation";
     PcieWidth: "pcie_lanes", Count, Slow, "PCIe lanes", "PCIe lanes in use";
     PcieWidthMax: "pcie_lanes_max", Count, Fixed, "PCIe lanes max", "PCIe lanes that the GPU could use";
@@ -102,6 +102,7 @@ metrics! {
     RemapPending: "row_remap_pending", Flag, Slow, "remap pending", "A faulty row stays in use until the GPU is reset";
     RemapFailed: "row_remap_failed", Flag, Slow, "remap failed", "A faulty row could not be replaced";
     RetirementPending: "page_retirement_pending", Flag, Slow, "retirement due", "A faulty page stays in use until the GPU is reset (before Ampere)";
+    SwitchLinksUp: "nvswitch_links_up", Count, Slow, "NVLinks up", "Its links to NVSwitch that are up";
     SwitchLinksDown: "nvswitch_links_down", Count, Slow, "NVLinks down", "Its links to NVSwitch that are down";
     OutsideFabric: "outside_fabric", Flag, Slow, "outside fabric", "It has not joined the NVSwitch fabric, so CUDA cannot use it";
 }

@@ -120,6 +120,9 @@ impl Needs {
         if self.has_any(Fact::OpenCl | Fact::CudaOrder | Fact::Groups) {
             self = self | DisplayActive;
         }
+        if self.has(SwitchLinksDown) {
+            self = self | SwitchLinksUp;
+        }
         if self.has(Fact::Queue) {
             self = self | Fact::Claim;
         }

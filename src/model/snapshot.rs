@@ -48,6 +48,9 @@ pub struct Snapshot {
     pub other_opencl: Vec<ClDevice>,
     #[serde(default)]
     pub opencl_drivers: Vec<ClDriver>,
+    /// The `CUresult` with which CUDA refuses to start, where it was asked and does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cuda_error: Option<i32>,
     #[serde(default)]
     pub choice: Choice,
     /// Which GPUs a program started now would get, in words.

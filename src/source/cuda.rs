@@ -5,11 +5,15 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::ptr;
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use libloading::Library;
 use serde::{Deserialize, Serialize};
 
 use crate::model::PciAddress;
+
+const ERROR_NO_DEVICE: c_int = 100;
+/// As in a virtual GPU that is made only for graphics.
+const ERROR_NOT_SUPPORTED: c_int = 801;
 
 const KERNEL_EXEC_TIMEOUT: c_int = 17;
 const PCI_BUS: c_int = 33;
@@ -20,6 +24,14 @@ const PCI_DOMAIN: c_int = 50;
 pub struct CudaDevice {
     pub pci: PciAddress,
     pub watchdog: Option<bool>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{function} gave {name}")]
+struct CudaError {
+    function: &'static str,
+    code: c_int,
+    name: String,
 }
 
 /// The library is never unloaded, since it starts threads.
@@ -102,12 +114,12 @@ impl Cuda {
         Ok((handle, CudaDevice { pci, watchdog }))
     }
 
-    fn check(self, function: &str, code: c_int) -> Result<()> {
+    fn check(self, function: &'static str, code: c_int) -> Result<()> {
         if code == 0 {
             return Ok(());
         }
         let name = self.error_name(code).unwrap_or_else(|| format!("error {code}"));
-        Err(anyhow!("{function} gave {name}"))
+        Err(CudaError { function, code, name }.into())
     }
 
     fn error_name(self, code: c_int) -> Option<String> {
@@ -121,7 +133,13 @@ impl Cuda {
     }
 }
 
-/// In CUDA's order.
-pub fn devices() -> Result<Vec<CudaDevice>> {
-    Ok(Cuda::start()?.devices()?.into_iter().map(|(_, device)| device).collect())
+/// In CUDA's order, or the code with which it refuses. To have no CUDA, or no device, is no error.
+pub fn devices() -> Result<Vec<CudaDevice>, c_int> {
+    match Cuda::start().and_then(Cuda::devices).map_err(anyhow::Error::downcast) {
+        Ok(devices) => Ok(devices.into_iter().map(|(_, device)| device).collect()),
+        Err(Ok(CudaError { code: ERROR_NO_DEVICE | ERROR_NOT_SUPPORTED, .. }) | Err(_)) => {
+            Ok(Vec::new())
+        }
+        Err(Ok(CudaError { code, .. })) => Err(code),
+    }
 }

@@ -40,7 +40,8 @@ fn with_memory(address: u64, work: impl FnOnce(&mut [u32])) -> i32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cuInit(_flags: u32) -> i32 {
-    if visible(&current()).is_empty() { NO_DEVICE } else { 0 }
+    let scenario = current();
+    scenario.cuda_error.unwrap_or(if visible(&scenario).is_empty() { NO_DEVICE } else { 0 })
 }
 
 #[unsafe(no_mangle)]

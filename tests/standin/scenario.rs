@@ -19,6 +19,8 @@ pub struct Scenario {
     pub log: Option<PathBuf>,
     pub nvml_fault: Option<Fault>,
     pub opencl_fault: Option<Fault>,
+    /// What `cuInit` gives.
+    pub cuda_error: Option<i32>,
     /// OpenCL kernels really run, on PoCL.
     pub kernels: bool,
     /// With those kernels, the GPUs have numbered multiprocessors and tensor cores.
@@ -109,6 +111,14 @@ pub struct Gpu {
     pub pcie_replays: u32,
     /// The state and status of its place in the NVLink fabric.
     pub fabric: (u8, u32),
+    /// The fabric's health mask. Without one, the driver has only the first version of its call.
+    pub fabric_health: Option<u32>,
+    /// Replays, recoveries and CRC errors of each link, as chips before Hopper give them.
+    pub link_counters: Option<[u64; 3]>,
+    /// Those of `sram`, `channel`, `tpc` and `unrepairable` that the driver reports.
+    pub defects: Vec<String>,
+    /// It reaches a Grace processor over NVLink-C2C.
+    pub c2c: bool,
     pub vbios: String,
     /// The GPU at the far end of each direct NVLink.
     pub links: Vec<usize>,
@@ -159,6 +169,10 @@ impl Default for Gpu {
             links_down: 0,
             pcie_replays: 1,
             fabric: (0, 0),
+            fabric_health: None,
+            link_counters: None,
+            defects: Vec::new(),
+            c2c: false,
             vbios: "96.00.99.00.0D".into(),
             links: Vec::new(),
             sli_bridge: false,

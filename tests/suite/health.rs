@@ -36,6 +36,17 @@ fn a_gpu_that_should_get_no_work_fails_and_is_named() {
         ("fields = { 161 = 1 }", "NVLink errors"),
         ("fields = { 162 = 1 }", "NVLink errors"),
         ("fields = { 163 = 4000000000 }", "a flood of corrupt NVLink packets"),
+        ("fields = { 221 = 4000000000 }", "a flood of NVLink signal faults"),
+        ("link_counters = [1, 0, 0]", "NVLink errors"),
+        ("link_counters = [0, 0, 4000000000]", "a flood of corrupt NVLink packets"),
+        ("fabric = [3, 0]\nfabric_health = 0x29", "less than its full bandwidth"),
+        ("fabric = [3, 0]\nfabric_health = 0x1a", "routes that do not work"),
+        ("defects = [\"sram\"]", "on-chip memory"),
+        ("defects = [\"channel\"]", "until it is reset"),
+        ("defects = [\"tpc\"]", "until it is reset"),
+        ("defects = [\"unrepairable\"]", "cannot be repaired"),
+        ("throttle_bits = 0x48", "too hot"),
+        ("fields = { 230 = 7 }", "asks for a reboot"),
         ("fabric = [2, 0]", "waiting to join"),
         ("fabric = [3, 999]", "failed to join"),
         ("faults = { nvmlDeviceValidateInforom = { error = 14 } }", "corrupt InfoROM"),
@@ -87,10 +98,45 @@ fn sound_cards_of_every_kind_pass() {
         format!("{ON_A_SWITCH}[[gpu]]\nlinks_down = 18\nmig = [\"7g.80gb\"]"),
         "[[gpu]]\ncopies = 2\nname = \"NVIDIA A800-SXM4-80GB\"\nswitch_links = 8\nlinks_down = 4".into(),
         "[[gpu]]\nfabric = [1, 0]".into(),
+        format!("{ON_A_SWITCH}fabric_health = 0x1aa\nfields = {{ 221 = 0, 213 = 0 }}"),
         "[[gpu]]\nswitch_links = 18\nfields = { 163 = 1 }".into(),
     ] {
         assert_eq!(lines(&Machine::playing(&scenario), "", "error"), (Some(0), vec![]), "{scenario}");
     }
+}
+
+#[test]
+fn run_keeps_off_every_gpu_that_has_fewer_links_to_the_switch_than_its_twins() {
+    for keys in ["switch_links = 0\nlinks_down = 18", "switch_links = 0", "switch_links = 12"] {
+        let machine = with_second(keys);
+        assert_eq!(machine.snapshot()["gpus"][1]["status"], "link_fault", "{keys}");
+        machine.run("gputop run -n 3 -- true").fails(125, "links to NVSwitch are down");
+    }
+    let unbridged = Machine::playing("[[gpu]]\ncopies = 2\nlinks_down = 12");
+    unbridged.run("gputop run -n 2 -- true").ok();
+}
+
+#[test]
+fn cuda_that_cannot_start_is_an_error_though_nvml_works_and_is_asked_again() {
+    let mut machine = Machine::playing("[[gpu]]\ncopies = 2\nswitch_links = 12");
+    machine.add_pocl();
+    for (code, words) in [(802, "nvidia-fabricmanager"), (803, "libcuda"), (999, "nvidia_uvm")] {
+        machine.change(|scenario| scenario.cuda_error = Some(code));
+        let output = machine.run("gputop doctor");
+        let is_named = output.out.contains("[cuda-failed]") && output.out.contains(words);
+        assert!(output.code == Some(1) && is_named, "{code}: {}", output.out);
+    }
+    // With MIG on and no instance yet, CUDA finds no device.
+    machine.change(|scenario| scenario.cuda_error = Some(100));
+    machine.run("gputop doctor").ok();
+}
+
+#[test]
+fn a_gpu_beside_a_grace_processor_is_not_judged_by_its_pcie_link() {
+    let doctor =
+        |keys| Machine::playing(&format!("[[gpu]]\nlanes = 1\n{keys}")).run("gputop doctor");
+    assert!(doctor("").ok().contains("link-degraded"));
+    assert!(!doctor("c2c = true").ok().contains("link-degraded"));
 }
 
 #[test]
@@ -110,7 +156,8 @@ fn an_xid_of_the_newer_chips_fails_a_gpu_unless_it_was_survived() {
         machine.write("root/dev/kmsg", details.iter().map(record).collect::<String>());
     };
     let survived = "149, NETIR_LINK_EVT Nonfatal XC0 i0 Link 08";
-    for grave in ["136, pid=7", "143, Error status", "149, NETIR_LINK_EVT Fatal XC0 i0 Link 08"] {
+    let fatal = "149, NETIR_LINK_EVT Fatal XC0 i0 Link 08";
+    for grave in ["110, pid=7", "136, pid=7", "143, Error status", "158, timeout", fatal] {
         log(&[grave, survived]);
         let (code, errors) = lines(&machine, "", "error");
         assert!(code == Some(1) && errors[0].contains(&grave[..3]), "{grave}: {errors:?}");

@@ -52,7 +52,8 @@ fn unfit() -> Vec<(String, &'static str, &'static str)> {
 #[test]
 fn a_gpu_that_is_not_known_to_be_free_and_sound_is_never_picked_and_is_named_with_a_notice() {
     for (gpu, status, reason) in unfit() {
-        let machine = Machine::playing(&format!("[[gpu]]\n{gpu}\n[[gpu]]"));
+        let twin = if status == "link_fault" { "switch_links = 18" } else { "" };
+        let machine = Machine::playing(&format!("[[gpu]]\n{gpu}\n[[gpu]]\n{twin}"));
         let found = &machine.snapshot()["gpus"][0];
         assert_eq!(found["status"], status, "{gpu}");
         assert!(found["status_evidence"].as_str().unwrap().contains(reason), "{gpu}: {found}");

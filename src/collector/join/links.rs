@@ -1,9 +1,27 @@
-//! The groups and routes that the kernel's own drivers show.
+//! The groups and routes that the kernel's own drivers show, and the links that a twin shows up.
 
 use itertools::Itertools;
 
-use crate::model::{Gpu, Group, GroupKind, Path, Route};
+use crate::model::{Gpu, Group, GroupKind, Metric, Missing, Path, Route};
 use crate::source::drm::kfd::Node;
+
+/// A link that is down does not say where it leads, and may not be listed at all. But a board with
+/// switches wires its GPUs alike.
+pub fn count_lost_switch_links(gpus: &mut [Gpu]) {
+    let up = |gpu: &Gpu| Some((gpu.name.clone(), gpu.readings.whole(Metric::SwitchLinksUp)?));
+    let most_up = gpus.iter().filter_map(up).into_grouping_map().max();
+    for gpu in gpus.iter_mut().filter(|gpu| gpu.mig.is_none()) {
+        let own = match gpu.readings[Metric::SwitchLinksUp] {
+            Ok(count) => count as u64,
+            Err(Missing::Unsupported) => 0,
+            Err(_) => continue,
+        };
+        let lost = most_up.get(&gpu.name).map_or(0, |most| most - own);
+        if lost > gpu.readings.whole(Metric::SwitchLinksDown).unwrap_or(0) {
+            gpu.readings.set(Metric::SwitchLinksDown, Ok(lost as f64));
+        }
+    }
+}
 
 fn node_of<'a>(gpu: &Gpu, kfd: &'a [Node]) -> Option<&'a Node> {
     kfd.iter().find(|node| Some(node.pci) == gpu.pci)

@@ -4,7 +4,7 @@ mod links;
 mod memory;
 mod opencl;
 
-use self::links::{hives, hybrid, kfd_route};
+use self::links::{count_lost_switch_links, hives, hybrid, kfd_route};
 
 use super::probe::Probe;
 use crate::model::{
@@ -32,6 +32,7 @@ pub fn snapshot(parts: Parts<'_>) -> Snapshot {
         memory::account(gpu, &machine);
         drop_placeholder_link(gpu);
     }
+    count_lost_switch_links(&mut gpus);
     let kfd = parts.drm.map_or(&[][..], |drm| &drm.kfd);
     let groups = (links.groups.iter().chain(parts.desktop_groups).cloned())
         .chain(hives(&gpus, kfd))
@@ -56,6 +57,7 @@ pub fn snapshot(parts: Parts<'_>) -> Snapshot {
         nvlinks,
         other_opencl,
         opencl_drivers: parts.probe.map_or_default(|probe| probe.drivers.clone()),
+        cuda_error: parts.probe.and_then(|probe| probe.cuda_error),
         ..Snapshot::default()
     }
 }

@@ -4,10 +4,10 @@ use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper_sys::bindings as sys;
 
-use super::links::MOST_LINKS;
 use super::{missing, raw};
-use crate::model::{Fabric, Missing};
+use crate::model::{Fabric, Metric, Missing};
 
+const MOST_LINKS: u32 = 36;
 /// An A100 and an H100 that are sold with all but eight of their links turned off.
 const CUT_DOWN_MODELS: [&str; 2] = ["A800", "H800"];
 const CUT_DOWN_LINKS: u32 = 8;
@@ -40,16 +40,19 @@ impl LinkStates {
         let ends_at_switch = |&link: &u32| raw::link_ends_at_switch(device, link).unwrap_or(false);
         Ok(Self { are_switched: up.iter().any(ends_at_switch), up, down })
     }
+
+    /// A board with switches wires every link. A bridge may leave some unused.
+    pub fn count(&self, metric: Metric) -> f64 {
+        match metric {
+            _ if !self.are_switched => 0.0,
+            Metric::SwitchLinksUp => self.up.len() as f64,
+            _ => self.down.into(),
+        }
+    }
 }
 
 fn is_cut_down(device: &Device<'_>) -> bool {
     device.name().is_ok_and(|name| CUT_DOWN_MODELS.iter().any(|model| name.contains(model)))
-}
-
-/// A board with switches wires every link. A bridge may leave some unused.
-pub fn switch_links_down(device: &Device<'_>) -> Result<u32, NvmlError> {
-    let links = LinkStates::read(device)?;
-    Ok(if links.are_switched { links.down } else { 0 })
 }
 
 pub fn fabric(device: &Device<'_>) -> Result<Fabric, NvmlError> {
@@ -60,9 +63,21 @@ pub fn fabric(device: &Device<'_>) -> Result<Fabric, NvmlError> {
             LinkStates::read(device).map(|_| Fabric::Waiting)
         }
         sys::NVML_GPU_FABRIC_STATE_COMPLETED => match info.status {
-            sys::nvmlReturn_enum_NVML_SUCCESS => Ok(Fabric::Joined),
+            sys::nvmlReturn_enum_NVML_SUCCESS => Ok(joined(info.healthMask)),
             _ => Ok(Fabric::Failed),
         },
         _ => Err(NvmlError::NotSupported),
+    }
+}
+
+fn joined(health_mask: u32) -> Fabric {
+    // Each flag has two bits: 0 for "not supported", 1 for true and 2 for false.
+    let is_set = |shift: u32| (health_mask >> shift) & 3 == 1;
+    if is_set(sys::NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_ROUTE_UNHEALTHY) {
+        Fabric::Misrouted
+    } else if is_set(sys::NVML_GPU_FABRIC_HEALTH_MASK_SHIFT_DEGRADED_BW) {
+        Fabric::Degraded
+    } else {
+        Fabric::Joined
     }
 }

@@ -5,15 +5,12 @@ use std::collections::{BTreeSet, HashMap};
 use itertools::Itertools;
 use nvml_wrapper::enum_wrappers::device::{P2pCapabilitiesIndex, P2pStatus, TopologyLevel};
 use nvml_wrapper::enum_wrappers::nv_link::Capability;
-use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
-
 use nvml_wrapper_sys::bindings::field_id;
 
+use super::link_states::LinkStates;
 use super::raw;
 use crate::model::{Group, GroupKind, Path, PciAddress, Route, Wiring};
-
-pub const MOST_LINKS: u32 = 36;
 
 #[derive(Clone, Debug, Default)]
 pub struct Links {
@@ -93,39 +90,23 @@ pub fn links(nvml: &Nvml, indices: &[u32]) -> Links {
 
 impl<'nvml> Node<'nvml> {
     fn read(index: u32, device: Device<'nvml>) -> Self {
-        let (mut peers, mut switch_links, mut sli_bridge) = (Vec::new(), 0, false);
-        let mut link_bytes_per_second = None;
-        for number in 0..MOST_LINKS {
-            let link = device.link_wrapper_for(number);
-            let is_active = link.is_active();
-            if matches!(is_active, Ok(true)) {
-                link_bytes_per_second.get_or_insert_with(|| link_speed(&device, number));
-            }
-            match is_active {
-                Ok(true) if raw::link_ends_at_switch(&device, number).unwrap_or(false) => {
-                    switch_links += 1
-                }
-                Ok(true) => {
-                    peers.extend(
-                        link.remote_pci_info()
-                            .ok()
-                            .and_then(|info| info.bus_id.parse::<PciAddress>().ok()),
-                    );
-                    sli_bridge |= link.has_capability(Capability::SliBridge).unwrap_or(false);
-                }
-                Ok(false) | Err(NvmlError::NotSupported) => {}
-                Err(_) => break,
-            }
-        }
+        let up = LinkStates::read(&device).map_or_default(|states| states.up);
+        let link_bytes_per_second = up.first().and_then(|&link| link_speed(&device, link));
+        let ends_at_switch = |&link: &u32| raw::link_ends_at_switch(&device, link).unwrap_or(false);
+        let (switched, direct): (Vec<_>, Vec<_>) = up.into_iter().partition(ends_at_switch);
+        let direct = direct.iter().map(|&link| device.link_wrapper_for(link));
+        let far_ends = direct.clone().filter_map(|link| link.remote_pci_info().ok());
+        let peers = far_ends.filter_map(|info| info.bus_id.parse().ok()).collect();
+        let sli_bridge =
+            direct.flat_map(|link| link.has_capability(Capability::SliBridge)).any(|has| has);
         let pci = device.pci_info().ok().and_then(|info| info.bus_id.parse().ok());
         let multi_gpu_board = device.is_multi_gpu_board().unwrap_or(false);
-        let link_bytes_per_second = link_bytes_per_second.flatten();
         Self {
             index,
             device,
             pci,
             peers,
-            switch_links,
+            switch_links: switched.len(),
             link_bytes_per_second,
             sli_bridge,
             multi_gpu_board,

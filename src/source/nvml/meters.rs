@@ -14,9 +14,7 @@ use nvml_wrapper::sys_exports::field_id::{
 };
 
 use super::{link_states, missing, raw};
-use crate::model::{
-    ComputeMode, Fabric, MemoryKind, Metric, Missing, Reading, RecoveryAction, Throttle,
-};
+use crate::model::{ComputeMode, MemoryKind, Metric, Missing, Reading, RecoveryAction, Throttle};
 
 /// `None` for the metrics that are filled in some other way.
 pub fn read(device: &Device<'_>, metric: Metric) -> Option<Result<f64, NvmlError>> {
@@ -51,6 +49,10 @@ pub fn read(device: &Device<'_>, metric: Metric) -> Option<Result<f64, NvmlError
             nv::PerformanceState::Unknown => Err(NvmlError::NotSupported),
             known => Ok(known.as_c().into()),
         }),
+        // Its copies take another way, so its narrow PCIe link is no measure of anything.
+        PcieGenerationMax | PcieWidthMax if raw::has_c2c(device).unwrap_or(false) => {
+            Err(NvmlError::NotSupported)
+        }
         PcieGeneration => device.current_pcie_link_gen().map(f64::from),
         PcieGenerationMax => device.max_pcie_link_gen().map(f64::from),
         PcieWidth => device.current_pcie_link_width().map(f64::from),
@@ -68,8 +70,7 @@ pub fn read(device: &Device<'_>, metric: Metric) -> Option<Result<f64, NvmlError
         }
         RemapPending => raw::remapped_rows(device).map(|rows| (rows[2] != 0).into()),
         RemapFailed => raw::remapped_rows(device).map(|rows| (rows[3] != 0).into()),
-        SwitchLinksDown => link_states::switch_links_down(device).map(f64::from),
-        OutsideFabric => link_states::fabric(device).map(|state| (state != Fabric::Joined).into()),
+        OutsideFabric => link_states::fabric(device).map(|state| state.is_outside().into()),
         GttTotal | GttUsed | FanSpeed | WatchdogTimeout => Err(NvmlError::NotSupported),
         _ => return None,
     })
@@ -102,9 +103,14 @@ pub fn answers_zeros(device: &Device<'_>) -> bool {
 pub fn recovery_action(device: &Device<'_>) -> Result<RecoveryAction, NvmlError> {
     use RecoveryAction::*;
     match field(device, NVML_FI_DEV_GET_GPU_RECOVERY_ACTION) {
-        Ok(code) => {
-            Ok(*[None, Reset, Reboot, DrainP2p, DrainAndReset].get(code as usize).unwrap_or(&Other))
-        }
+        Ok(code) => Ok(match code {
+            0 => None,
+            1 => Reset,
+            2 | 7 => Reboot,
+            3 => DrainP2p,
+            4 => DrainAndReset,
+            _ => Other,
+        }),
         Err(error) if missing(&error).is_permanent() => {
             let must_drain =
                 field(device, NVML_FI_DEV_DRAIN_AND_RESET_STATUS).is_ok_and(|flag| flag != 0);
@@ -171,7 +177,11 @@ pub fn compute_mode(device: &Device<'_>) -> Result<ComputeMode, NvmlError> {
 }
 
 pub fn throttle(device: &Device<'_>) -> Result<Vec<Throttle>, NvmlError> {
-    let reasons = device.current_throttle_reasons()?;
+    let mut reasons = device.current_throttle_reasons()?;
+    // The general flag comes with each of its causes, and heat is no fault of the power supply.
+    if reasons.contains(ThrottleReasons::HW_THERMAL_SLOWDOWN) {
+        reasons.remove(ThrottleReasons::HW_SLOWDOWN);
+    }
     let causes = [
         (
             ThrottleReasons::SW_THERMAL_SLOWDOWN | ThrottleReasons::HW_THERMAL_SLOWDOWN,

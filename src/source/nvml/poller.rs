@@ -1,12 +1,13 @@
 //! Polls whichever NVIDIA GPU has one index.
 
-use std::cell::Cell;
+use std::cell::{Cell, LazyCell};
 use std::time::Instant;
 
 use nvml_wrapper::Device;
 use nvml_wrapper::error::NvmlError;
 
 use super::activity::{Activity, Backlog};
+use super::link_states::LinkStates;
 use super::meters::{self, Memory};
 use super::process_loads::ProcessLoads;
 use super::processes::{List, ListCache};
@@ -227,8 +228,12 @@ impl Open<'_> {
             wants_reset.update(|wanted| wanted || matches!(error, NvmlError::ResetRequired));
             missing(&error)
         };
-        agenda.refresh_metrics(readings, |metric| {
-            Some(meters::read(device, metric)?.map_err(explain))
+        let links = LazyCell::new(|| LinkStates::read(device).map_err(explain));
+        agenda.refresh_metrics(readings, |metric| match metric {
+            Metric::SwitchLinksUp | Metric::SwitchLinksDown => {
+                Some(links.as_ref().map(|links| links.count(metric)).map_err(|&reason| reason))
+            }
+            _ => Some(meters::read(device, metric)?.map_err(explain)),
         });
         agenda.refresh(Fact::Throttle, Pace::Live, &mut readings.throttle, || {
             Some(meters::throttle(device).map_err(explain))

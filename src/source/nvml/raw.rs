@@ -3,6 +3,7 @@
 
 use std::mem;
 
+use libloading::Library;
 use nvml_wrapper::Device;
 use nvml_wrapper::error::{NvmlError, nvml_sym, nvml_try};
 use nvml_wrapper_sys::bindings as sys;
@@ -185,13 +186,73 @@ pub fn link_ends_at_switch(device: &Device<'_>, link: u32) -> Result<bool, NvmlE
     Ok(kind == sys::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH)
 }
 
-pub fn fabric(device: &Device<'_>) -> Result<sys::nvmlGpuFabricInfo_t, NvmlError> {
-    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetGpuFabricInfo.as_ref())?;
-    let mut info =
-        sys::nvmlGpuFabricInfo_t { clusterUuid: [0; 16], status: 0, cliqueId: 0, state: 0 };
+/// Drivers before R550 have no health mask, which is then 0, for "not supported".
+pub fn fabric(device: &Device<'_>) -> Result<sys::nvmlGpuFabricInfo_v2_t, NvmlError> {
+    let library = device.nvml().lib();
+    // SAFETY: the records are plain numbers, the handle is live, and each pointer is to the
+    // struct that its call fills, in the version that it states.
+    unsafe {
+        let version = struct_version::<sys::nvmlGpuFabricInfo_v2_t>(2);
+        let mut info = sys::nvmlGpuFabricInfo_v2_t { version, ..mem::zeroed() };
+        let versioned = nvml_sym(library.nvmlDeviceGetGpuFabricInfoV.as_ref())
+            .and_then(|call| nvml_try(call(device.handle(), (&raw mut info).cast())));
+        if versioned.is_err() {
+            let call = nvml_sym(library.nvmlDeviceGetGpuFabricInfo.as_ref())?;
+            let mut first: sys::nvmlGpuFabricInfo_t = mem::zeroed();
+            nvml_try(call(device.handle(), &mut first))?;
+            (info.state, info.status) = (first.state, first.status);
+        }
+        Ok(info)
+    }
+}
+
+pub fn sram_is_worn_out(device: &Device<'_>) -> Result<bool, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetSramEccErrorStatus.as_ref())?;
+    let version = struct_version::<sys::nvmlEccSramErrorStatus_v1_t>(1);
+    // SAFETY: the record is plain numbers and states its version, and the handle is live.
+    unsafe {
+        let mut status = sys::nvmlEccSramErrorStatus_v1_t { version, ..mem::zeroed() };
+        nvml_try(call(device.handle(), &mut status))?;
+        Ok(status.bThresholdExceeded != 0)
+    }
+}
+
+pub fn awaits_repair(device: &Device<'_>) -> Result<bool, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetRepairStatus.as_ref())?;
+    let version = struct_version::<sys::nvmlRepairStatus_v1_t>(1);
+    let mut status =
+        sys::nvmlRepairStatus_v1_t { version, bChannelRepairPending: 0, bTpcRepairPending: 0 };
+    // SAFETY: the handle is live and the record states its version.
+    nvml_try(unsafe { call(device.handle(), &mut status) })?;
+    Ok(status.bChannelRepairPending != 0 || status.bTpcRepairPending != 0)
+}
+
+/// The call is newer than the wrapper's bindings.
+pub fn has_unrepairable_memory(device: &Device<'_>) -> Result<bool, NvmlError> {
+    type Call = unsafe extern "C" fn(sys::nvmlDevice_t, &mut u32) -> sys::nvmlReturn_t;
+    let mut flag = 0;
+    // SAFETY: the library is loaded already, and the handle is live. In nvml.h the second
+    // argument is a struct of one integer.
+    unsafe {
+        let library = Library::new("libnvidia-ml.so.1").map_err(|_| NvmlError::LibraryNotFound)?;
+        let call = library.get::<Call>("nvmlDeviceGetUnrepairableMemoryFlag_v1");
+        nvml_try(call.map_err(|_| NvmlError::FunctionNotFound)?(device.handle(), &mut flag))?;
+    }
+    Ok(flag != 0)
+}
+
+/// Whether it reaches a Grace processor's memory over NVLink-C2C.
+pub fn has_c2c(device: &Device<'_>) -> Result<bool, NvmlError> {
+    let call = nvml_sym(device.nvml().lib().nvmlDeviceGetC2cModeInfoV.as_ref())?;
+    let mut mode = sys::nvmlC2cModeInfo_v1_t { isC2cEnabled: 0 };
     // SAFETY: the handle is live and the pointer is to the struct that the call fills.
-    nvml_try(unsafe { call(device.handle(), &mut info) })?;
-    Ok(info)
+    nvml_try(unsafe { call(device.handle(), &mut mode) })?;
+    Ok(mode.isC2cEnabled != 0)
+}
+
+/// nvml.h's `NVML_STRUCT_VERSION`.
+const fn struct_version<T>(number: u32) -> u32 {
+    size_of::<T>() as u32 | number << 24
 }
 
 /// A number of one NVLink, or of all together. The wrapper can only ask about link 0.

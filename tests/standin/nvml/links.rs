@@ -23,6 +23,15 @@ device_calls! {
         *is_active = (link < up).into();
     };
     nvmlDeviceGetGpuFabricInfo(d, info: &mut sys::nvmlGpuFabricInfo_t) 9 => (info.state, info.status) = d.gpu.fabric;
+    nvmlDeviceGetGpuFabricInfoV(d, info: &mut sys::nvmlGpuFabricInfo_v2_t) 9 => {
+        info.healthMask = d.gpu.fabric_health.ok_or(FUNCTION_NOT_FOUND)?;
+        (info.version == 0x0200_0024).ok_or(VERSION_MISMATCH)?;
+        (info.state, info.status) = d.gpu.fabric;
+    };
+    nvmlDeviceGetNvLinkErrorCounter(d, _link: u32, counter: u32, count: &mut u64) 9 => {
+        *count = *d.gpu.link_counters.ok_or(NOT_SUPPORTED)?.get(counter as usize).ok_or(NOT_SUPPORTED)?;
+    };
+    nvmlDeviceGetC2cModeInfoV(d, is_on: &mut u32) 2 => *is_on = d.gpu.c2c.into();
     nvmlDeviceGetPcieReplayCounter(d, count: &mut u32) 126 => *count = d.gpu.pcie_replays;
     nvmlDeviceGetNvLinkRemoteDeviceType(d, link: u32, kind: &mut u32) 9 => {
         *kind = d.far_end(link)?.map_or(sys::nvmlIntNvLinkDeviceType_enum_NVML_NVLINK_DEVICE_TYPE_SWITCH, |_| 0);

@@ -11,6 +11,8 @@ use crate::scenario::{Fault, Gpu, Scenario};
 
 const INVALID_ARGUMENT: u32 = 2;
 const NOT_SUPPORTED: u32 = 3;
+const FUNCTION_NOT_FOUND: u32 = 13;
+const VERSION_MISMATCH: u32 = 25;
 const NOT_FOUND: u32 = 6;
 const INSUFFICIENT_SIZE: u32 = 7;
 const TIMEOUT: u32 = 10;

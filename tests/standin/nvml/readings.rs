@@ -15,6 +15,10 @@ impl Device<'_> {
             .map(|mib| mib * MIB)
     }
 
+    fn has_defect(&self, name: &str) -> u32 {
+        self.gpu.defects.iter().any(|defect| defect == name).into()
+    }
+
     fn has_gpm(&self) -> bool {
         self.gpu.capability.0 >= 9
     }
@@ -76,6 +80,15 @@ device_calls! {
     nvmlDeviceGetRemappedRows(_d, corrected: &mut u32, uncorrected: &mut u32, pending: &mut u32, failed: &mut u32) 3 => {
         [*corrected, *uncorrected, *pending, *failed] = [0; 4];
     };
+    nvmlDeviceGetSramEccErrorStatus(d, status: &mut sys::nvmlEccSramErrorStatus_t) 120 => {
+        (status.version == 0x0100_0068).ok_or(VERSION_MISMATCH)?;
+        status.bThresholdExceeded = d.has_defect("sram");
+    };
+    nvmlDeviceGetRepairStatus(d, status: &mut sys::nvmlRepairStatus_t) 119 => {
+        (status.version == 0x0100_000c).ok_or(VERSION_MISMATCH)?;
+        (status.bChannelRepairPending, status.bTpcRepairPending) = (d.has_defect("channel"), d.has_defect("tpc"));
+    };
+    nvmlDeviceGetUnrepairableMemoryFlag_v1(d, is: &mut u32) 134 => *is = d.has_defect("unrepairable");
     nvmlDeviceGetSerial(d, out: *mut c_char, room: u32) 3 => write_text(&format!("16500000000{:02}", d.index), out, room);
     nvmlDeviceGetVbiosVersion(d, out: *mut c_char, room: u32) 3 => write_text(&d.gpu.vbios, out, room);
     nvmlDeviceValidateInforom(_d) 71_000 => {};
