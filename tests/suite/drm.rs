@@ -228,6 +228,10 @@ fn amdgpu_reports_throttling_and_memory_errors() {
     assert_has(&throttle(HOTSPOT), json!({ "throttle": ["thermal"], "status": "thermal" }));
     machine.fill(&device, "hwmon/hwmon3/temp1_crit=100000");
     assert_has(&throttle(HOTSPOT), json!({ "throttle": [] }));
+    machine.fill(&device, "hwmon/hwmon3/temp2_crit=110000\nhwmon/hwmon3/temp2_input=100000");
+    assert_has(&throttle(HOTSPOT), json!({ "throttle": [] }));
+    machine.fill(&device, "hwmon/hwmon3/temp2_input=109000");
+    assert_has(&throttle(HOTSPOT), json!({ "throttle": ["thermal"] }));
 
     let counts =
         "umc_err_count=ue: 1|ce: 4\ngfx_err_count=ue: 0|ce: 1\npcie_bif_err_count=ue: 7|ce: 7";

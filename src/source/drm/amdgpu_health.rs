@@ -8,11 +8,17 @@ use crate::source::sysfs::{Dir, field};
 const POWER: u64 = 0xff | 0xff << 16;
 /// Sensors on the chip, its memory and its regulators. Bit 33 is an APU's processor cores.
 const THERMAL: u64 = 0xfff << 32 & !(1 << 33);
+/// The one of those that RDNA 3 and 4 set nearly all the time.
+const HOTSPOT: u64 = 1 << 36;
 /// A regulator or the board has raised an alarm.
 const ALARM: u64 = 1 << 44 | 1 << 45 | 1 << 47;
 
 /// Firmware sets a thermal bit on some cool cards, so one counts only this close to a limit.
 const NEAR_LIMIT_MILLIDEGREES: f64 = 15_000.0;
+/// The hotspot of a sound card under load comes closer than that.
+const HOTSPOT_NEAR_LIMIT_MILLIDEGREES: f64 = 5_000.0;
+/// Its number in hwmon, where it is called the junction.
+const HOTSPOT_SENSOR: u32 = 2;
 
 /// Links count their errors in the same folder, and those are not errors of memory.
 const LINK_BLOCKS: [&str; 2] = ["xgmi_wafl_err_count", "pcie_bif_err_count"];
@@ -20,7 +26,7 @@ const LINK_BLOCKS: [&str; 2] = ["xgmi_wafl_err_count", "pcie_bif_err_count"];
 pub fn throttle(device: &Dir, hwmon: &Dir) -> Reading<Vec<Throttle>> {
     let bits = throttle_bits(&device.bytes("gpu_metrics")?)?;
     let causes = [
-        (bits & THERMAL != 0 && !is_known_to_be_cool(hwmon)).then_some(Throttle::Thermal),
+        is_too_hot(bits, hwmon).then_some(Throttle::Thermal),
         (bits & POWER != 0).then_some(Throttle::PowerCap),
         (bits & ALARM != 0).then_some(Throttle::Slowdown),
     ];
@@ -40,12 +46,17 @@ fn throttle_bits(table: &[u8]) -> Reading<u64> {
     Some(u64::from_le_bytes(*bytes)).filter(|&bits| bits != u64::MAX).ok_or(Missing::Unsupported)
 }
 
-fn is_known_to_be_cool(hwmon: &Dir) -> bool {
+/// A bit is believed unless the sensors show that it is false.
+fn is_too_hot(mut bits: u64, hwmon: &Dir) -> bool {
     let headroom = |sensor: u32| {
         let read = |name| hwmon.number(&format!("temp{sensor}_{name}")).ok();
         Some(read("crit")? - read("input")?)
     };
-    (1..=3).filter_map(headroom).reduce(f64::min) > Some(NEAR_LIMIT_MILLIDEGREES)
+    if bits & HOTSPOT != 0 && headroom(HOTSPOT_SENSOR) > Some(HOTSPOT_NEAR_LIMIT_MILLIDEGREES) {
+        bits &= !HOTSPOT;
+    }
+    let least_headroom = || (1..=3).filter_map(headroom).reduce(f64::min);
+    bits & THERMAL != 0 && least_headroom() <= Some(NEAR_LIMIT_MILLIDEGREES)
 }
 
 /// The sum over the chip's blocks. `kind` is `ue` for uncorrected errors and `ce` for corrected.
