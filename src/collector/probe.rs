@@ -24,7 +24,7 @@ use crate::model::{
 };
 use crate::source::cuda::CudaDevice;
 use crate::source::icd;
-use crate::{files, helper, paths};
+use crate::{clock, files, helper, paths};
 
 const DEADLINE: Duration = Duration::from_secs(5);
 /// Variables that change which drivers load or what they report.
@@ -185,14 +185,11 @@ async fn cached(state: String, scope: Scope) -> Probe {
 
 /// Everything that can change a probe's answers.
 fn cache_key(mut key: String) -> String {
-    let boot = crate::clock::boot_id().unwrap_or_default();
-    let _ = write!(
-        key,
-        " {} {} {:?}",
-        env!("CARGO_PKG_VERSION"),
-        boot.trim(),
-        rustix::process::getgroups()
-    );
+    let boot = clock::boot_id().unwrap_or_default();
+    // A suspend can leave CUDA unable to start.
+    let seconds_suspended = clock::uptime().saturating_sub(clock::awake_time()).as_secs();
+    let groups = rustix::process::getgroups();
+    let _ = write!(key, " {} {boot} {seconds_suspended} {groups:?}", env!("CARGO_PKG_VERSION"));
     // Installing any library rewrites the linker's cache, or changes a folder on its path.
     let library_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let libraries = icd::registered().into_iter().map(|library| PathBuf::from(&*library));

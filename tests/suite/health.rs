@@ -132,6 +132,15 @@ fn cuda_that_cannot_start_is_an_error_though_nvml_works_and_is_asked_again() {
 }
 
 #[test]
+fn cuda_is_asked_again_after_a_suspend() {
+    let mut machine = Machine::named("h100");
+    let doctor = |slept| format!("unshare --map-root-user --time --boottime {slept} gputop doctor");
+    machine.run(&doctor(0)).ok();
+    machine.change(|scenario| scenario.cuda_error = Some(999));
+    assert!(machine.run(&doctor(3600)).out.contains("cuda-failed"));
+}
+
+#[test]
 fn a_gpu_beside_a_grace_processor_is_not_judged_by_its_pcie_link() {
     let doctor =
         |keys| Machine::playing(&format!("[[gpu]]\nlanes = 1\n{keys}")).run("gputop doctor");
