@@ -6,6 +6,7 @@ use crate::assert_has;
 use crate::kernels::alone;
 use crate::support::Machine;
 use crate::support::scenario::Fault;
+use crate::support::sysroot::INTEL;
 
 /// It gives nothing from which a peak could be derived, so a processor's rates pass.
 const WITHOUT_A_PEAK: &str = "kernels = true\n[[gpu]]\ntotal_mib = 900\nfaults = { \
@@ -37,6 +38,15 @@ fn a_sound_machine_is_accepted_with_a_report_and_fails_with_a_fault() {
     assert_eq!(machine.run("stat -c %a new.md").ok(), "600");
     assert_eq!(output.code, Some(1));
     assert_has(output.json_lines().last().unwrap(), json!({"test": "accept", "verdict": "fail"}));
+}
+
+#[test]
+fn an_integrated_gpu_that_cannot_be_tested_does_not_count_against_the_cards() {
+    let _alone = alone();
+    let machine = Machine::playing(WITHOUT_A_PEAK);
+    machine.add_card(0, "00:02.0", INTEL, "i915");
+    let output = machine.run(ACCEPT);
+    assert!(output.ok().ends_with("passed on GPU 0"), "{}", output.out);
 }
 
 #[test]

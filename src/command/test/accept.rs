@@ -16,7 +16,7 @@ use super::Args;
 use super::printer::Printer;
 use crate::command::{Place, doctor, exit_code, print_lines};
 use crate::feed::{Origin, live};
-use crate::model::{Outcome, Test, TestNews, Text, Verdict};
+use crate::model::{Gpu, Outcome, Test, TestNews, Text, Verdict};
 use crate::prove::acceptance::{self, Trial};
 use crate::{files, paths, prove, report};
 
@@ -76,8 +76,12 @@ async fn here(args: &Args, place: &Place, printer: &RefCell<Printer<'_>>) -> Res
     tell(TestNews::Inventory(acceptance::inventory(&before.0, &before.1, &named)));
     tell_all(acceptance::before_the_tests(&before.1));
     if let Some(mut session) = session {
-        // A GPU that cannot be tested is not accepted.
-        session.plan.subjects.iter_mut().for_each(|(subject, _)| subject.was_named = true);
+        // A GPU that cannot be tested is not accepted, unless it only came with the processor.
+        let is_mixed = !session.snapshot.gpus.iter().map(|gpu| &gpu.name).all_equal();
+        for (subject, _) in &mut session.plan.subjects {
+            let is_aside = is_mixed && subject.gpu.as_ref().is_some_and(Gpu::is_integrated);
+            subject.was_named |= !is_aside;
+        }
         prove::run(&session.plan, &session.snapshot, &mut session.collector, &tell).await;
         // The collector is still open, since a driver that has no client forgets its error counts.
         let after = doctor::examine(&expectation, place, &before.0.gpus).await?;
