@@ -69,7 +69,7 @@ impl JobGrouper {
 
         // A shared GPU gets no verdict, so its jobs' workers are not measured.
         let job_of = |process: &Process| job_pids.get(&process.pid).copied().unwrap_or(process.pid);
-        let has_one_job = |gpu: &Gpu| gpu.compute_processes().map(job_of).all_equal();
+        let has_one_job = |gpu: &Gpu| gpu.job_processes().map(job_of).all_equal();
         if gpus.iter().any(|gpu| rests(gpu) && has_one_job(gpu)) {
             self.last_rest = Some(Instant::now());
         }

@@ -187,7 +187,7 @@ fn unseen_work(device: Device<'_>) -> Option<String> {
     use occupancy::{Holder, Occupancy};
     match Occupancy::of(device) {
         Occupancy::Vacant | Occupancy::Taken(Holder::Claim(_)) => None,
-        _ if device.processes().any(|process| process.role.computes()) => None,
+        _ if device.job_processes().next().is_some() => None,
         occupancy => Some(format!("GPU {device} {occupancy}")),
     }
 }

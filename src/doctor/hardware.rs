@@ -145,7 +145,7 @@ fn state(gpu: &Gpu, found: &mut Findings) {
         .map(|(now, best)| format!("PCIe generation {now} under load, and could use {best}"));
     if let Some(link) = narrow.or(slow) {
         let remedy = format!(
-            "reseat it or use a wider slot; `sudo lspci -vv -s {}` shows the link",
+            "unless its slot is wired so, reseat it; `sudo lspci -vv -s {}` shows the link",
             or_dash(gpu.pci)
         );
         found.add(Warning, "link-degraded", format!("GPU {index} uses {link}"), remedy);

@@ -105,7 +105,7 @@ impl Detector {
             let stopped = job.notes.iter().find(|note| note.kind == NoteKind::RankStopped);
             let index = stopped.map_or(&job.gpus, |note| &note.gpus)[0];
             let Some(gpu) = snapshot.gpu(index) else { continue };
-            let own = gpu.compute_processes().filter(|process| job.pids.contains(&process.pid));
+            let own = gpu.job_processes().filter(|process| job.pids.contains(&process.pid));
             let process = || own.max_by_key(|process| process.memory_bytes).map(identity);
             let is_moving = !matches!(job.bottleneck, Bottleneck::Stuck | Bottleneck::Unknown);
             let incident = match job.stuck_seconds {
@@ -176,11 +176,10 @@ impl Remembered {
             return Vec::new();
         }
         let Some(jobs) = &mut self.jobs else {
-            self.jobs = Some(gpu.compute_processes().map(Seen::first).collect());
+            self.jobs = Some(gpu.job_processes().map(Seen::first).collect());
             return Vec::new();
         };
-        let now: HashMap<u32, &Process> =
-            gpu.compute_processes().map(|job| (job.pid, job)).collect();
+        let now: HashMap<u32, &Process> = gpu.job_processes().map(|job| (job.pid, job)).collect();
         let present = |job: &Seen| {
             now.get(&job.process.pid).copied().filter(|other| is_same(&job.process, other))
         };
@@ -192,7 +191,7 @@ impl Remembered {
         }
 
         let known: HashSet<u32> = jobs.iter().map(|job| job.process.pid).collect();
-        let started = gpu.compute_processes().filter(|job| !known.contains(&job.pid));
+        let started = gpu.job_processes().filter(|job| !known.contains(&job.pid));
         let started: Vec<_> = started.unique_by(|job| job.pid).collect();
         jobs.extend(started.iter().copied().map(Seen::first));
 

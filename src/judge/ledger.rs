@@ -200,7 +200,7 @@ impl SpanBuilder {
 fn accounts(snapshot: &Snapshot, ms: u64) -> Vec<Account> {
     let mut by_job = BTreeMap::<u32, Account>::new();
     for gpu in &snapshot.gpus {
-        let on_gpu = gpu.compute_processes().map(|process| account(snapshot, gpu, process));
+        let on_gpu = gpu.job_processes().map(|process| account(snapshot, gpu, process));
         let mut jobs = BTreeMap::new();
         on_gpu.for_each(|account| add_beside(&mut jobs, account));
         let own_ms = ms / jobs.len().max(1) as u64;

@@ -9,11 +9,11 @@ use std::time::Duration;
 use super::{UnreadFact, display};
 use crate::model::units::{GIB, MIB, size};
 use crate::model::{
-    Claim, Device, Fact, Gpu, MemoryKind, Metric, Missing, Needs, Part, Process, ProcessGap, Vendor,
+    Claim, ComputeMode, Device, Fact, Gpu, MemoryKind, Metric, Missing, Needs, Part, Process,
+    ProcessGap, Vendor,
 };
 
-/// An idle card shows a few MiB, and the smallest CUDA context takes a few hundred.
-const SMALLEST_JOB: u64 = 256 * MIB;
+const SMALLEST_JOB: u64 = Process::SMALLEST_JOB;
 /// With no job in sight, less than this is a driver's housekeeping.
 const HIDDEN_JOB_PERCENT: u64 = 10;
 /// A desktop's own drawing seldom takes this much.
@@ -25,6 +25,7 @@ pub const LOAD_LINGERS: Duration = Duration::from_millis(1500);
 pub fn needs() -> Needs {
     display::needs()
         | Fact::Claim
+        | Fact::ComputeMode
         | Fact::Processes
         | Metric::MemoryUnattributed
         | Metric::Utilization
@@ -70,7 +71,13 @@ impl<'a> Occupancy<'a> {
 
     /// What is really on the device.
     pub(super) fn ignoring_claims(device: Device<'a>) -> Self {
-        let jobs: Vec<_> = device.processes().filter(|process| process.role.computes()).collect();
+        let jobs: Vec<_> = match device.gpu.readings.compute_mode {
+            // It takes one context, so even one that is no job keeps all others off.
+            Ok(ComputeMode::Exclusive) => {
+                device.processes().filter(|process| process.role.computes()).collect()
+            }
+            _ => device.job_processes().collect(),
+        };
         match device.part {
             _ if !jobs.is_empty() => Self::Taken(Holder::Processes(jobs)),
             Some(part) => Self::of_empty_part(device.gpu, part),

@@ -142,5 +142,5 @@ fn activity(
 }
 
 fn idle_time(gpu: &Gpu, load: &Load, now: i64) -> IdleTime {
-    load.idle_time(now, gpu.compute_processes().filter_map(|process| process.age_seconds).max())
+    load.idle_time(now, gpu.job_processes().filter_map(|process| process.age_seconds).max())
 }

@@ -66,6 +66,10 @@ impl<'a> Device<'a> {
         self.gpu.processes.iter().filter(is_own)
     }
 
+    pub fn job_processes(self) -> impl Iterator<Item = &'a Process> {
+        self.processes().filter(move |process| self.gpu.is_job(process))
+    }
+
     /// The N of `/dev/dri/renderDN`.
     pub fn render_node(self) -> Option<u32> {
         self.part.map_or(self.gpu.render_node, |part| part.render_node)

@@ -8,7 +8,7 @@ use super::units::span;
 
 use super::{
     Bottleneck, ClDevice, Fact, GpuId, IdleTime, Inspection, Metric, Missing, Pace, Part,
-    PciAddress, Process, ProcessGap, Readings, Status, Text,
+    PciAddress, Process, ProcessGap, Readings, Role, Status, Text,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -131,12 +131,24 @@ impl Gpu {
         }
     }
 
-    pub fn compute_processes(&self) -> impl Iterator<Item = &Process> {
-        self.processes.iter().filter(|process| process.role.computes())
+    pub fn job_processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.iter().filter(|process| self.is_job(process))
+    }
+
+    /// Not everything with a compute context is a job. A desktop's compositor, terminal and
+    /// browser have one, and an MPS server keeps its own when its clients have gone.
+    pub fn is_job(&self, process: &Process) -> bool {
+        let is_small = process.memory_bytes.is_some_and(|bytes| bytes < Process::SMALLEST_JOB);
+        let has_desktop = || self.processes.iter().any(Process::is_display_server);
+        match process.role {
+            Role::Graphics => false,
+            Role::Both => !(process.serves_a_desktop() || is_small && has_desktop()),
+            Role::Compute | Role::Mps => !(is_small && process.is_mps_server()),
+        }
     }
 
     pub fn has_job(&self) -> bool {
-        self.compute_processes().next().is_some()
+        self.job_processes().next().is_some()
     }
 
     /// Whether the driver still speaks for it, awake or not.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::units::MIB;
 use super::{CommandLine, Missing, Text, job};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -84,6 +85,9 @@ impl Process {
     /// How old its load on an NVIDIA GPU can be, unless prompt loads were asked for.
     pub const LOAD_MAX_AGE: Duration = Duration::from_secs(30);
 
+    /// An idle card shows a few MiB, and the smallest CUDA context takes a few hundred.
+    pub const SMALLEST_JOB: u64 = 256 * MIB;
+
     pub fn key(&self) -> ProcessKey {
         ProcessKey { pid: self.pid, start_ticks: self.start_ticks }
     }
@@ -112,6 +116,15 @@ impl Process {
 
     pub fn is_display_server(&self) -> bool {
         self.name.as_deref().is_some_and(|name| DISPLAY_SERVERS.contains(&name))
+    }
+
+    // The kernel cuts these names to 15 bytes.
+    pub fn serves_a_desktop(&self) -> bool {
+        self.is_display_server() || self.name.as_deref() == Some("gnome-remote-de")
+    }
+
+    pub fn is_mps_server(&self) -> bool {
+        self.name.as_deref() == Some("nvidia-cuda-mps")
     }
 
     /// The command line, or why there is none.

@@ -70,6 +70,8 @@ const LEAST_PERCENT_OF_LINK: f64 = 45.0;
 /// Many sound hosts give a card half its lanes, or the generation before its own. A quarter of a
 /// link cannot carry this much.
 const LEAST_PERCENT_OVER_HALF_A_LINK: f64 = 25.0;
+/// Some sound servers put several cards behind a quarter of one link, where no card can see it.
+const LEAST_PERCENT_BEHIND_A_BRIDGE: f64 = 15.0;
 /// A copy that is further behind its twin's than a far socket explains has the lesser link.
 const LEAST_PERCENT_OF_TWINS_COPY: f64 = 60.0;
 
@@ -111,11 +113,9 @@ pub fn assess(
     let (of_peak, of_twin) = (percent(finding, peak(test, gpu)), percent(finding, twin_rate));
     let is_under = |percent: Option<f64>, bound| percent.is_some_and(|percent| percent < bound);
     let lesser_link = finding.value.and_then(|rate| lesser_link(gpu, seen, rate));
-    let is_wired_so = lesser_link.is_some() && !is_under(of_twin, LEAST_PERCENT_OF_TWINS_COPY);
     let usual = if matches!(test, Test::Fp32 | Test::Fp64) { 80.0 } else { 70.0 };
     let least = match test {
-        Test::Transfer if is_wired_so => LEAST_PERCENT_OVER_HALF_A_LINK,
-        Test::Transfer => LEAST_PERCENT_OF_LINK,
+        Test::Transfer => least_percent_of_host_link(lesser_link.is_some(), of_twin),
         _ if is_held_by_its_design(gpu, seen) => 30.0,
         _ => 60.0,
     };
@@ -128,6 +128,16 @@ pub fn assess(
     finding.percent_of_peak = of_peak;
     finding.percent_of_twin = of_twin;
     is_slow
+}
+
+/// What the host's own wiring can explain is no fault.
+fn least_percent_of_host_link(is_link_lesser: bool, of_twin: Option<f64>) -> f64 {
+    match of_twin {
+        Some(percent) if percent < LEAST_PERCENT_OF_TWINS_COPY => LEAST_PERCENT_OF_LINK,
+        _ if is_link_lesser => LEAST_PERCENT_OVER_HALF_A_LINK,
+        Some(_) => LEAST_PERCENT_BEHIND_A_BRIDGE,
+        None => LEAST_PERCENT_OF_LINK,
+    }
 }
 
 /// The same for a copy between two GPUs. Sound hosts differ too much in what they pass from one PCIe
@@ -148,7 +158,7 @@ pub fn assess_copy(finding: &mut Finding, from: &Gpu, to: &Gpu, before: &Snapsho
     let is_low = finding.percent_of_peak.is_some_and(|percent| percent < LEAST_PERCENT_OF_LINK);
     let is_slow = is_low && path == Path::Nvlink;
     finding.cause = is_slow.then(|| {
-        let jobs = from.compute_processes().chain(to.compute_processes());
+        let jobs = from.job_processes().chain(to.job_processes());
         match &jobs.unique_by(|job| job.pid).collect_vec()[..] {
             [] => "NVLink carries far less than it should; `gputop doctor` reads its errors".into(),
             jobs => format!("the GPUs are shared with {}", Process::describe_some(jobs)).into(),
@@ -170,7 +180,7 @@ fn percent(finding: &Finding, whole: Option<f64>) -> Option<f64> {
 
 /// The peak assumes the highest clock, which a card of few watts cannot hold under load.
 fn is_held_by_its_design(gpu: &Gpu, seen: &Telemetry) -> bool {
-    let has_company = gpu.compute_processes().chain(&seen.company).next().is_some();
+    let has_company = gpu.job_processes().chain(&seen.company).next().is_some();
     seen.throttles == [Throttle::PowerCap] && wear::lowered_limit(gpu).is_none() && !has_company
 }
 
@@ -221,7 +231,7 @@ fn lesser_link(gpu: &Gpu, seen: &Telemetry, rate: f64) -> Option<String> {
 }
 
 fn cause(test: Test, gpu: &Gpu, seen: &Telemetry, lesser_link: Option<String>) -> String {
-    let jobs = gpu.compute_processes().chain(&seen.company).unique_by(|job| job.pid).collect_vec();
+    let jobs = gpu.job_processes().chain(&seen.company).unique_by(|job| job.pid).collect_vec();
     let slow = seen
         .lowest_clock
         .zip(gpu.readings.get(Metric::CoreClockMax))
@@ -231,7 +241,9 @@ fn cause(test: Test, gpu: &Gpu, seen: &Telemetry, lesser_link: Option<String>) -
             format!("the GPU is shared with {}", Process::describe_some(&jobs))
         }
         (Test::Transfer, Some(link), _) => link,
-        (Test::Transfer, ..) => "the host's memory is busy, or on a far NUMA node".into(),
+        (Test::Transfer, ..) => {
+            "the host limits it: a narrow bridge, busy memory or a far NUMA node".into()
+        }
         _ if let Some(limit) = wear::lowered_limit(gpu)
             && seen.throttles == [Throttle::PowerCap] =>
         {
@@ -340,6 +352,9 @@ mod tests {
         assert_eq!(over(5, 8, 27.0, Some(55.0)), because(true, narrow));
         assert_eq!(over(5, 8, 12.0, None), because(true, narrow));
         assert!(over(5, 4, 14.0, None).0 && over(3, 16, 13.0, None).0);
+        // Eight cards behind one narrow bridge.
+        assert!(!over(5, 16, 14.2, Some(14.3)).0);
+        assert!(over(5, 16, 14.2, Some(55.0)).0 && over(5, 16, 5.0, Some(5.0)).0);
         // An idle link's generation, which could not have carried this.
         let (is_slow, cause) = over(1, 16, 20.0, None);
         assert!(is_slow && cause.unwrap().contains("NUMA"));

@@ -44,7 +44,7 @@ impl Watch {
 
     fn foreign_jobs<'a>(&self, gpu: &'a Gpu) -> Vec<&'a Process> {
         let is_child = |process: &&Process| self.children.contains(&process.pid);
-        let (own, others): (Vec<_>, Vec<_>) = gpu.compute_processes().partition(is_child);
+        let (own, others): (Vec<_>, Vec<_>) = gpu.job_processes().partition(is_child);
         let is_foreign = |process: &&Process| match &process.name {
             Some(name) => !name.starts_with("gputop"),
             // Where the driver has another namespace's pids, it may be the test itself.

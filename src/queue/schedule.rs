@@ -188,9 +188,9 @@ impl<'a> Schedule<'a> {
             let mut dated = holders.iter().filter(|holder| holder.since_uptime_seconds.is_some());
             dated.any(|holder| holder.started(process))
         };
-        let old_processes = device.processes().filter(|process| {
-            process.role.computes() && !is_dated(process) && process.age_seconds.is_some_and(is_old)
-        });
+        let old_processes = device
+            .job_processes()
+            .filter(|process| !is_dated(process) && process.age_seconds.is_some_and(is_old));
         let claimed = old_claims.map(|holder| holder.share_bytes.filter(|_| need.shares));
         let mut held = claimed.chain(old_processes.map(|process| process.memory_bytes)).peekable();
         if held.peek().is_none() {

@@ -100,7 +100,7 @@ fn running(snapshot: &Snapshot) -> Vec<JobRecord> {
                 .and_then(|since| ago(uptime_seconds.saturating_sub(since))),
             ..JobRecord::default()
         });
-        let working = gpu.compute_processes().map(|process| {
+        let working = gpu.job_processes().map(|process| {
             let holder = holders.iter().find(|holder| holder.started(process));
             let verdict = snapshot.jobs.binary_search_by_key(&process.job_key(), |job| {
                 job.pids.first().copied().unwrap_or(0)

@@ -82,6 +82,35 @@ fn firmware_and_a_desktops_drawing_are_no_job() {
 }
 
 #[test]
+fn a_desktops_programs_and_an_idle_mps_server_are_no_job_though_they_hold_a_context() {
+    const KWIN: (&str, &str, u64) = ("kwin_wayland", "CG", 25);
+    const MPS: (&str, &str, u64) = ("nvidia-cuda-mps-server", "C", 29);
+    for (keys, processes, is_free) in [
+        ("", vec![KWIN, ("chromium", "CG", 183), ("gnome-remote-desktop-daemon", "CG", 596)], true),
+        ("", vec![KWIN, ("blender", "CG", 900)], false),
+        ("", vec![KWIN, ("python", "C", 160)], false),
+        ("", vec![("simulator", "CG", 183)], false),
+        ("", vec![MPS], true),
+        ("", vec![MPS, ("python", "M", 20)], false),
+        // Old drivers list no client, and give the server their memory.
+        ("", vec![(MPS.0, "C", 4000)], false),
+        ("load = [60]", vec![MPS], false),
+        ("compute_mode = 3", vec![MPS], false),
+    ] {
+        let mut machine = Machine::playing(&format!("[[gpu]]\n{keys}"));
+        let mut running = Vec::new();
+        for &(name, role, mib) in &processes {
+            let process = machine.job(name);
+            machine.place(&process, 0, role, mib);
+            running.push(process);
+        }
+        let output = machine.run("gputop run -n 1 -- true");
+        assert_eq!(output.code == Some(0), is_free, "{keys} {processes:?}: {}", output.err);
+        assert!(!is_free || machine.snapshot()["jobs"].is_null());
+    }
+}
+
+#[test]
 fn the_load_of_a_job_that_has_just_ended_only_delays_a_pick() {
     let mut machine = Machine::playing("[[gpu]]\nload = [78]");
     machine.log_calls();

@@ -109,7 +109,7 @@ fn remark(app: &App, host: &Host, palette: Palette) -> Span<'static> {
             }
             Some(trouble) => Span::styled(trouble, palette.bad),
             None => {
-                let processes = host.snapshot.gpus.iter().flat_map(Gpu::compute_processes);
+                let processes = host.snapshot.gpus.iter().flat_map(Gpu::job_processes);
                 processes.flat_map(|process| &process.user).sorted().dedup().join(" ").into()
             }
         },

@@ -10,7 +10,7 @@ use crate::judge::outliers::{Outliers, Side};
 use crate::judge::strain::{self, Strain};
 use crate::judge::{display, status};
 use crate::model::units::or_dash;
-use crate::model::{Device, Gpu, Job, Metric, NoteKind, Process, Snapshot, Standing, Status};
+use crate::model::{Device, Gpu, Job, Metric, NoteKind, Snapshot, Standing, Status};
 use crate::report::list::{gpu_memory, groups, memory, reading, watchdog};
 use crate::settings::GpuColumn;
 
@@ -143,8 +143,7 @@ fn plain_status(device: Device<'_>, palette: Palette) -> Span<'static> {
 
 /// Those who compute on it or have claimed it, such as `ml` or `ml +2`.
 fn users(device: Device<'_>) -> String {
-    let computes = |process: &&Process| process.role.computes();
-    let working = device.processes().filter(computes).filter_map(|process| process.user.as_ref());
+    let working = device.job_processes().filter_map(|process| process.user.as_ref());
     let claiming = device.claim().and_then(|claim| claim.user.as_ref());
     let mut users = working.chain(claiming).unique();
     match (users.next(), users.count()) {

@@ -81,7 +81,7 @@ fn too_brief() -> Explanation {
 }
 
 fn idle(gpu: &Gpu, trace: &Trace) -> Explanation {
-    let age = gpu.compute_processes().filter_map(|process| process.age_seconds).max();
+    let age = gpu.job_processes().filter_map(|process| process.age_seconds).max();
     let evidence = format!("no work for {}", trace.load.idle_time(trace.now(), age));
     found(Idle, evidence, "end it if it has finished, so that others can have the memory")
 }

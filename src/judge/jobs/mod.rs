@@ -86,7 +86,7 @@ impl Jobs {
         let mut places = BTreeMap::<u32, Vec<Placement<'_>>>::new();
         for &(gpu, trace, ref explanation) in &judged {
             let has_gpu_alone = !trace.is_shared(gpu);
-            for (job, processes) in gpu.compute_processes().into_group_map_by(|own| own.job_key()) {
+            for (job, processes) in gpu.job_processes().into_group_map_by(|own| own.job_key()) {
                 let place = Placement { job, processes, has_gpu_alone, gpu, trace, explanation };
                 places.entry(job).or_default().push(place);
             }
@@ -97,7 +97,7 @@ impl Jobs {
             .map(|(gpu, _, explanation)| (gpu.index, explanation.bottleneck))
             .collect();
         for gpu in &mut snapshot.gpus {
-            let key = gpu.compute_processes().next().map(Process::job_key);
+            let key = gpu.job_processes().next().map(Process::job_key);
             let job = key.and_then(|key| jobs.get(&key));
             let own = own.get(&gpu.index).copied();
             gpu.bottleneck = own.zip(job).map(|(own, job)| bottleneck_of_gpu(gpu.index, own, job));
@@ -116,7 +116,7 @@ impl Jobs {
         let window_ms = (self.window.as_millis() as i64).max(least_ms);
         let mut earlier = std::mem::take(&mut self.traces);
         for gpu in &snapshot.gpus {
-            let jobs = gpu.compute_processes().map(Process::job_key).sorted().dedup().collect_vec();
+            let jobs = gpu.job_processes().map(Process::job_key).sorted().dedup().collect_vec();
             if !jobs.is_empty() {
                 let mut trace = Trace::carrying_on(earlier.remove(&gpu.id), jobs, now);
                 trace.observe(gpu, now, window_ms);

@@ -47,9 +47,8 @@ pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 
 /// The processes whose GPU this is. A rank often leaves a small context on a GPU of its peers.
 pub fn residents(gpu: &Gpu) -> impl Iterator<Item = &Process> {
-    let largest = gpu.compute_processes().filter_map(|process| process.memory_bytes).max();
-    gpu.compute_processes()
-        .filter(move |process| process.memory_bytes >= largest.map(|all| all / 4))
+    let largest = gpu.job_processes().filter_map(|process| process.memory_bytes).max();
+    gpu.job_processes().filter(move |process| process.memory_bytes >= largest.map(|all| all / 4))
 }
 
 impl Trace {
@@ -86,7 +85,7 @@ impl Trace {
             cpu_percent: residents(gpu).filter_map(|process| process.cpu_percent).max(),
             family: families.reduce(merge),
         });
-        let held = gpu.compute_processes().filter_map(|p| Some((p.job_key(), p.memory_bytes?)));
+        let held = gpu.job_processes().filter_map(|p| Some((p.job_key(), p.memory_bytes?)));
         for (job, bytes) in
             held.into_grouping_map().reduce(|sum, _, bytes| sum.saturating_add(bytes))
         {
