@@ -59,6 +59,10 @@ impl Probe {
         })
     }
 
+    fn has_failed(&self) -> bool {
+        self.broken().next().is_some() || self.cuda_error.is_some()
+    }
+
     fn source(&self) -> Source {
         let source = |state| Source::new(SourceName::Opencl, state);
         match self.broken().join("; ") {
@@ -133,7 +137,7 @@ impl Prober {
         if let Some(probe) = self.worker.answer(round.background_due()).await {
             // A broken driver is costly to try, so the waits are ten times the usual.
             self.retry_at =
-                probe.broken().next().map(|_| Instant::now() + 10 * self.backoff.next_wait());
+                probe.has_failed().then(|| Instant::now() + 10 * self.backoff.next_wait());
             self.result = Some(probe);
         }
     }
@@ -173,10 +177,12 @@ async fn cached(state: String, scope: Scope) -> Probe {
     }
     let probe = run(scope).await;
     // A probe that missed the GPUs may have met a passing fault, or a driver not yet installed.
-    let complete = probe.broken().next().is_none()
-        && probe.cuda_error.is_none()
-        && !(scope.has_nvidia && probe.cuda.is_empty() && probe.devices.is_empty());
-    if let (true, Some(path), Ok(json)) = (complete, path, serde_json::to_vec(&(&key, &probe))) {
+    let has_missed = scope.has_nvidia && probe.cuda.is_empty() && probe.devices.is_empty();
+    let Some(path) = path else { return probe };
+    if probe.has_failed() || has_missed {
+        // An earlier answer that was good would hide this one.
+        let _may_be_none = fs::remove_file(path);
+    } else if let Ok(json) = serde_json::to_vec(&(&key, &probe)) {
         // Without a cache the next start is slower, and that is all.
         let _ = files::replace(&path, &json);
     }

@@ -132,6 +132,32 @@ fn cuda_that_cannot_start_is_an_error_though_nvml_works_and_is_asked_again() {
 }
 
 #[test]
+fn links_that_come_up_later_or_cannot_be_followed_are_not_down() {
+    let failing = "faults = { nvmlDeviceGetNvLinkRemoteDeviceType = { error = 999 } }";
+    assert_eq!(with_second(failing).snapshot()["gpus"][1]["status"], "unknown");
+
+    let mut machine = with_second("switch_links = 0");
+    let _stream = machine.start("gputop stream >stream");
+    machine.streamed_until("a fault", |line| line["gpus"][1]["status"] == "link_fault");
+    machine.change(|scenario| scenario.gpus[1].switch_links = 18);
+    machine.streamed_until("its end", |line| line["gpus"][1]["status"] == "free");
+}
+
+#[test]
+fn a_failure_of_cuda_is_remembered_until_it_has_passed() {
+    let mut machine = Machine::named("h100");
+    machine.run("gputop doctor").ok();
+    machine.change(|scenario| scenario.cuda_error = Some(802));
+    for line in ["gputop doctor --fresh", "gputop doctor"] {
+        assert!(machine.run(line).out.contains("cuda-failed"), "{line}");
+    }
+    let _stream = machine.start("gputop stream >stream");
+    machine.streamed_until("the error", |line| line["cuda_error"] == 802);
+    machine.change(|scenario| scenario.cuda_error = None);
+    machine.streamed_until("its end", |line| line["cuda_error"].is_null());
+}
+
+#[test]
 fn cuda_is_asked_again_after_a_suspend() {
     let mut machine = Machine::named("h100");
     let doctor = |slept| format!("unshare --map-root-user --time --boottime {slept} gputop doctor");

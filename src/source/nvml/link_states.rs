@@ -37,8 +37,18 @@ impl LinkStates {
         if down > 0 && is_cut_down(device) {
             down = down.min(CUT_DOWN_LINKS.saturating_sub(up.len() as u32));
         }
-        let ends_at_switch = |&link: &u32| raw::link_ends_at_switch(device, link).unwrap_or(false);
-        Ok(Self { are_switched: up.iter().any(ends_at_switch), up, down })
+        let mut are_switched = false;
+        for &link in &up {
+            match raw::link_ends_at_switch(device, link) {
+                Ok(true) => {
+                    are_switched = true;
+                    break;
+                }
+                Err(error) if missing(&error) != Missing::Unsupported => return Err(error),
+                Ok(false) | Err(_) => {}
+            }
+        }
+        Ok(Self { up, down, are_switched })
     }
 
     /// A board with switches wires every link. A bridge may leave some unused.

@@ -228,6 +228,12 @@ impl Open<'_> {
             wants_reset.update(|wanted| wanted || matches!(error, NvmlError::ResetRequired));
             missing(&error)
         };
+        // A GPU lists no link under MIG or before its fabric starts, so that answer is not final.
+        for metric in Metric::SwitchLinksUp | Metric::SwitchLinksDown {
+            if agenda.is_slow_turn && !readings.is_offered(metric) {
+                readings.set(metric, Err(Missing::Pending));
+            }
+        }
         let links = LazyCell::new(|| LinkStates::read(device).map_err(explain));
         agenda.refresh_metrics(readings, |metric| match metric {
             Metric::SwitchLinksUp | Metric::SwitchLinksDown => {
