@@ -71,11 +71,9 @@ impl Demand {
 
     /// For the history, which leaves out the load of each process for its cost.
     pub fn history(interval: Duration) -> Self {
-        let needs = Self::overview().without(Fact::ProcessLoads)
-            | Needs::at_pace(Pace::Fixed)
-            | Metric::CoreClock
-            | Metric::PcieGeneration;
-        Self { interval, ..Self::complete(needs | Fact::Means | Fact::Routes) }
+        let needs =
+            Self::overview().without(Fact::ProcessLoads) | Self::topology() | Metric::CoreClock;
+        Self { interval, ..Self::complete(needs | Fact::Means) }
     }
 
     /// What a row for each GPU and each process shows.
@@ -87,6 +85,11 @@ impl Demand {
     /// What a closer look at one GPU adds to the overview.
     pub fn detail() -> Needs {
         Needs::at_pace(Pace::Focus) | Needs::at_pace(Pace::Fixed) | Fact::PowerBacklog
+    }
+
+    /// What the links and limits of every GPU add to the overview.
+    pub fn topology() -> Needs {
+        Needs::at_pace(Pace::Fixed) | Metric::PcieGeneration | Fact::Routes
     }
 
     pub fn full_report() -> Needs {

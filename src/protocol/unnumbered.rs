@@ -13,9 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{Crash, Demand, Focus, Numbered, ProcessInspection, Reply, Request, RequestId, Signal};
 use crate::judge::jobs::Jobs;
 use crate::judge::status::Statuses;
-use crate::model::{
-    Change, Fact, GpuState, Metric, Missing, Needs, Pace, ProcessKey, Snapshot, Text,
-};
+use crate::model::{Change, Fact, GpuState, Metric, Missing, Needs, ProcessKey, Snapshot, Text};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -124,7 +122,7 @@ impl OldDemand {
             | when(self.inspect, Fact::SlowLinkRates.into())
             | when(self.fine, Fact::EverySample.into());
         let needs = Demand::overview()
-            | when(self.topology, Needs::at_pace(Pace::Fixed) | Fact::Routes)
+            | when(self.topology, Demand::topology())
             | when(matches!(self.focus, OldFocus::All), detail);
         let demand = match self.purpose {
             OldPurpose::Dashboard => Demand { needs, ..Demand::default() },

@@ -31,7 +31,7 @@ pub use self::views::{ProcessView, View};
 use crate::dashboard::theme::Themes;
 use crate::feed::live::Control;
 use crate::feed::timeline::Extent;
-use crate::model::{Device, Fact, Gpu, GpuId, Metric, Needs, Pace, Process, Runtime, Text};
+use crate::model::{Device, Fact, Gpu, GpuId, Metric, Needs, Process, Runtime, Text};
 use crate::protocol::{Demand, Focus, Numbered, Request, RequestId};
 use crate::report::Filter;
 use crate::settings::{GpuColumn, Settings};
@@ -246,7 +246,7 @@ impl App {
             needs = needs | Fact::PromptProcessLoads;
         }
         if is_shown && self.views.shows(Page::Topology) {
-            needs = needs | Needs::at_pace(Pace::Fixed) | Metric::PcieGeneration | Fact::Routes;
+            needs = needs | Demand::topology();
         }
         if is_shown && self.views.shows(Page::Queue) {
             needs = needs | Fact::DetachedJobs;
