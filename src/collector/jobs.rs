@@ -97,13 +97,15 @@ fn rests(gpu: &Gpu) -> bool {
         && gpu.readings.whole(Metric::Utilization).is_some_and(|load| load < FULL_LOAD_PERCENT)
 }
 
-/// The compute processes that can be found under `/proc`.
+/// The jobs' processes that can be found under `/proc`.
 fn visible<'a>(
     gpus: impl IntoIterator<Item = &'a mut Gpu>,
 ) -> impl Iterator<Item = (AncestryKey, &'a mut Process)> {
-    let listed = gpus.into_iter().flat_map(Reported::each_on);
-    let computing = listed.filter(|(_, process)| process.role.computes());
-    computing.filter_map(|(reported, process)| {
+    let of_jobs = |gpu: &'a mut Gpu| {
+        let are_jobs = gpu.processes.iter().map(|process| gpu.is_job(process)).collect_vec();
+        Reported::each_on(gpu).zip(are_jobs).filter_map(|(listed, is_job)| is_job.then_some(listed))
+    };
+    gpus.into_iter().flat_map(of_jobs).filter_map(|(reported, process)| {
         Some(((reported, process.start_ticks?, process.name.clone()), process))
     })
 }

@@ -179,7 +179,9 @@ impl Remembered {
             self.jobs = Some(gpu.job_processes().map(Seen::first).collect());
             return Vec::new();
         };
-        let now: HashMap<u32, &Process> = gpu.job_processes().map(|job| (job.pid, job)).collect();
+        // What was once taken for a job ends only when it leaves.
+        let computing = gpu.processes.iter().filter(|process| process.role.computes());
+        let now: HashMap<u32, &Process> = computing.map(|job| (job.pid, job)).collect();
         let present = |job: &Seen| {
             now.get(&job.process.pid).copied().filter(|other| is_same(&job.process, other))
         };

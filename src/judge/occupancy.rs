@@ -10,10 +10,9 @@ use super::{UnreadFact, display};
 use crate::model::units::{GIB, MIB, size};
 use crate::model::{
     Claim, ComputeMode, Device, Fact, Gpu, MemoryKind, Metric, Missing, Needs, Part, Process,
-    ProcessGap, Vendor,
+    ProcessGap, Role, SMALLEST_JOB, Vendor,
 };
 
-const SMALLEST_JOB: u64 = Process::SMALLEST_JOB;
 /// With no job in sight, less than this is a driver's housekeeping.
 const HIDDEN_JOB_PERCENT: u64 = 10;
 /// A desktop's own drawing seldom takes this much.
@@ -71,15 +70,10 @@ impl<'a> Occupancy<'a> {
 
     /// What is really on the device.
     pub(super) fn ignoring_claims(device: Device<'a>) -> Self {
-        let jobs: Vec<_> = match device.gpu.readings.compute_mode {
-            // It takes one context, so even one that is no job keeps all others off.
-            Ok(ComputeMode::Exclusive) => {
-                device.processes().filter(|process| process.role.computes()).collect()
-            }
-            _ => device.job_processes().collect(),
-        };
+        let jobs: Vec<_> = device.job_processes().collect();
+        let is_taken = !jobs.iter().all(|job| is_desktop_program(device, job));
         match device.part {
-            _ if !jobs.is_empty() => Self::Taken(Holder::Processes(jobs)),
+            _ if is_taken => Self::Taken(Holder::Processes(jobs)),
             Some(part) => Self::of_empty_part(device.gpu, part),
             None => Self::of_empty_gpu(device.gpu),
         }
@@ -163,6 +157,18 @@ impl<'a> Occupancy<'a> {
             Self::Unexplained { load_percent: percent }
         }
     }
+}
+
+/// A terminal or a browser has a small compute context too, and gives it next to no work.
+fn is_desktop_program(device: Device<'_>, process: &Process) -> bool {
+    let readings = &device.gpu.readings;
+    let is_calm = readings.whole(Metric::Utilization).is_some_and(|load| load < HEAVY_PERCENT);
+    process.role == Role::Both
+        && process.is_small()
+        && is_calm
+        && readings.flag(Metric::DisplayActive) == Some(true)
+        && readings.compute_mode == Ok(ComputeMode::Default)
+        && device.claim().is_none()
 }
 
 fn unread_list(gpu: &Gpu) -> Option<UnreadFact> {

@@ -94,7 +94,7 @@ fn judge(
         },
         Availability::Taken(holder) => activity(&holder),
         Availability::Free if display::is_known_to_drive_display(device.gpu) => {
-            (Status::Display, "it drives a display, and has no compute process".into())
+            (Status::Display, "it drives a display, and no job holds it".into())
         }
         Availability::Free => {
             (Status::Free, "no job is using it or has claimed it, and it shows no fault".into())

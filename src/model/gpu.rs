@@ -135,16 +135,20 @@ impl Gpu {
         self.processes.iter().filter(|process| self.is_job(process))
     }
 
-    /// Not everything with a compute context is a job. A desktop's compositor, terminal and
-    /// browser have one, and an MPS server keeps its own when its clients have gone.
+    /// A compositor has a compute context, and an MPS server keeps its own when its clients have
+    /// gone. Neither is a job, unless the GPU may take only one context. They are told by their
+    /// names, so without `Fact::ProcessDetails` they count.
     pub fn is_job(&self, process: &Process) -> bool {
-        let is_small = process.memory_bytes.is_some_and(|bytes| bytes < Process::SMALLEST_JOB);
-        let has_desktop = || self.processes.iter().any(Process::is_display_server);
-        match process.role {
-            Role::Graphics => false,
-            Role::Both => !(process.serves_a_desktop() || is_small && has_desktop()),
-            Role::Compute | Role::Mps => !(is_small && process.is_mps_server()),
-        }
+        let is_a_service = match process.role {
+            Role::Graphics => return false,
+            Role::Both => process.serves_a_desktop(),
+            Role::Compute | Role::Mps => process.is_small() && process.is_mps_server(),
+        };
+        let takes_many = matches!(
+            self.readings.compute_mode,
+            Ok(ComputeMode::Default) | Err(Missing::Unsupported)
+        );
+        !(is_a_service && takes_many)
     }
 
     pub fn has_job(&self) -> bool {

@@ -55,7 +55,7 @@ pub use opencl::{ClDevice, ClDriver, ClFailure, ClKind};
 pub use outcome::{Card, Finding, Inventory, Outcome, Progress, Test, TestNews, Verdict};
 pub use part::{MigInstance, Part};
 pub use past::{GpuPast, Past, Point};
-pub use process::{Family, Process, ProcessGap, ProcessKey, Role};
+pub use process::{Family, Process, ProcessGap, ProcessKey, Role, SMALLEST_JOB};
 pub use readings::{Missing, Reading, Readings, pcie_capacity};
 pub use record::{Ending, JobId, JobRecord, JobState};
 pub use snapshot::{Machine, SCHEMA, Snapshot, Source, SourceName, SourceProblem, SourceState};

@@ -62,6 +62,9 @@ pub struct Family {
     pub waits_for_storage: bool,
 }
 
+/// An idle card shows a few MiB, and the smallest CUDA context takes a few hundred.
+pub const SMALLEST_JOB: u64 = 256 * MIB;
+
 const DISPLAY_SERVERS: &[&str] = &[
     "X",
     "Xorg",
@@ -84,9 +87,6 @@ const DISPLAY_SERVERS: &[&str] = &[
 impl Process {
     /// How old its load on an NVIDIA GPU can be, unless prompt loads were asked for.
     pub const LOAD_MAX_AGE: Duration = Duration::from_secs(30);
-
-    /// An idle card shows a few MiB, and the smallest CUDA context takes a few hundred.
-    pub const SMALLEST_JOB: u64 = 256 * MIB;
 
     pub fn key(&self) -> ProcessKey {
         ProcessKey { pid: self.pid, start_ticks: self.start_ticks }
@@ -116,6 +116,10 @@ impl Process {
 
     pub fn is_display_server(&self) -> bool {
         self.name.as_deref().is_some_and(|name| DISPLAY_SERVERS.contains(&name))
+    }
+
+    pub fn is_small(&self) -> bool {
+        self.memory_bytes.is_some_and(|bytes| bytes < SMALLEST_JOB)
     }
 
     // The kernel cuts these names to 15 bytes.

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::assert_has;
 use crate::support::scenario::Fault;
 use crate::support::sysroot::INTEL;
-use crate::support::{Machine, Stage};
+use crate::support::{Machine, Stage, scenario};
 
 const SHOW: &str = "printenv CUDA_VISIBLE_DEVICES";
 const RESET_REQUIRED: &str = "{ error = 16 }";
@@ -85,11 +85,16 @@ fn firmware_and_a_desktops_drawing_are_no_job() {
 fn a_desktops_programs_and_an_idle_mps_server_are_no_job_though_they_hold_a_context() {
     const KWIN: (&str, &str, u64) = ("kwin_wayland", "CG", 25);
     const MPS: (&str, &str, u64) = ("nvidia-cuda-mps-server", "C", 29);
+    const SCREEN: &str = "display_active = true";
+    const SMALL: (&str, &str, u64) = ("simulator", "CG", 183);
     for (keys, processes, is_free) in [
-        ("", vec![KWIN, ("chromium", "CG", 183), ("gnome-remote-desktop-daemon", "CG", 596)], true),
-        ("", vec![KWIN, ("blender", "CG", 900)], false),
-        ("", vec![KWIN, ("python", "C", 160)], false),
-        ("", vec![("simulator", "CG", 183)], false),
+        (SCREEN, vec![KWIN, SMALL, ("gnome-remote-desktop-daemon", "CG", 596)], true),
+        (SCREEN, vec![KWIN, ("blender", "CG", 900)], false),
+        (SCREEN, vec![KWIN, ("python", "C", 160)], false),
+        ("display_active = true\nload = [100]", vec![KWIN, SMALL], false),
+        // A server's X shows nothing.
+        ("", vec![("Xorg", "G", 4), SMALL], false),
+        ("", vec![KWIN], true),
         ("", vec![MPS], true),
         ("", vec![MPS, ("python", "M", 20)], false),
         // Old drivers list no client, and give the server their memory.
@@ -106,8 +111,32 @@ fn a_desktops_programs_and_an_idle_mps_server_are_no_job_though_they_hold_a_cont
         }
         let output = machine.run("gputop run -n 1 -- true");
         assert_eq!(output.code == Some(0), is_free, "{keys} {processes:?}: {}", output.err);
-        assert!(!is_free || machine.snapshot()["jobs"].is_null());
     }
+}
+
+#[test]
+fn an_mps_server_is_a_job_only_where_it_keeps_others_off() {
+    for (mode, is_job) in [(0, false), (3, true)] {
+        let mut machine = Machine::playing(&format!("[[gpu]]\ncompute_mode = {mode}"));
+        let server = machine.job("nvidia-cuda-mps-server");
+        machine.place(&server, 0, "C", 29);
+        assert_eq!(machine.snapshot()["jobs"].is_array(), is_job, "{mode}");
+    }
+}
+
+#[test]
+fn a_program_that_a_compositor_started_is_a_job_of_its_own() {
+    let mut machine = Machine::playing("[[gpu]]");
+    machine.run("ln -s /bin/sh kwin_wayland").ok();
+    let script = "exec 3<dev/nvidia0; sleep 600 & echo $! >child; wait";
+    let compositor = machine.start(&format!("./kwin_wayland -c '{script}'"));
+    let pid = crate::support::eventually("a child", || machine.read("child").trim().parse().ok());
+    machine.place(&compositor, 0, "CG", 25);
+    let child = scenario::Process { pid, role: "C".into(), mib: Some(4000), ..Default::default() };
+    machine.change(|scenario| scenario.gpus[0].processes.push(child));
+    let snapshot = machine.snapshot();
+    assert_has(&snapshot["jobs"], json!([{ "pids": [pid] }]));
+    assert!(!snapshot["gpus"].to_string().contains("job_pid"), "{snapshot}");
 }
 
 #[test]
